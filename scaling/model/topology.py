@@ -5,9 +5,9 @@ A domain is the set of nodes that have one value of a topology key, such as one 
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from scaling.model.constraints import HOSTNAME_LABEL, Constraints, NodeProfile
+from scaling.model.constraints import HOSTNAME_LABEL, Constraints, NodeProfile, Toleration
 
 ZONE_LABELS = (
     "topology.kubernetes.io/zone",
@@ -31,6 +31,10 @@ class SpreadConstraint:
     # Which nodes count, by the node inclusion policies. The default takes in all.
     nodes: Constraints = field(default_factory=Constraints)
 
+    def tolerating(self, more: tuple[Toleration, ...]) -> "SpreadConstraint":
+        own = self.nodes.tolerations
+        return self if own is None else replace(self, nodes=replace(self.nodes, tolerations=own + more))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TopologyRules:
@@ -43,6 +47,10 @@ class TopologyRules:
     @property
     def topology_keys(self) -> set[str]:
         return {each.topology_key for rules in (self.affinity, self.anti_affinity, self.spread) for each in rules}
+
+    def tolerating(self, more: tuple[Toleration, ...]) -> "TopologyRules":
+        """With spreads that also count the nodes that have these taints."""
+        return replace(self, spread=tuple(each.tolerating(more) for each in self.spread))
 
     def parts_domains(self, carries: Collection[str]) -> bool:
         """Whether like pods, which carry these keys, are kept in different zones or other sets of nodes."""

@@ -110,6 +110,7 @@ class PodShapes:
         self, needs: Needs, selected_by: frozenset[str], selectors: Selectors, disks: Attachments, claims: Claims
     ) -> Shape:
         carries, repels, topology = self._selections.resolve(needs.rules, selected_by)
+        topology = topology and topology.tolerating(self._outlasted)
         for port, address in needs.host_ports:
             # A port bound to every address clashes with any use of it; one bound to one address, with fewer.
             carries |= {port, f"{port}@{address}"}

@@ -8,6 +8,7 @@ import pytest
 from scaling.model.capacity import Hold
 from scaling.model.decision import ActionKind, SchedulingStatus
 from scaling.planner import plan
+from scaling.workloads.kubernetes.nodes import CILIUM_TAINT
 from tests.builders import D4, D8, NOW, named
 from tests.workloads.kubernetes.bridge import aks_node
 from tests.workloads.kubernetes.objects import (
@@ -227,3 +228,10 @@ def test_an_ephemeral_volume_goes_to_the_zones_of_the_default_class():
     assert started(decide(storage_class, waiting("p", volumes=scratch))) == {"z3": 1}
     its_own = disk("p-scratch", "eastus2-2")
     assert started(decide(storage_class, *its_own, waiting("p", volumes=scratch))) == {"z2": 1}
+
+
+def test_a_node_that_starts_with_a_taint_counts_in_a_spread_that_honours_taints():
+    pools = [aks_pool(f"z{zone}", zone, nodeTaints=[f"{CILIUM_TAINT}=true:NoExecute"]) for zone in "12"]
+    hosts = [*host("a", 1, full=True), *host("b", 2, full=True)]
+    pods = replicas(12, **spreading(spread("web", nodeTaintsPolicy="Honor")))
+    assert started(decide(*hosts, *pods, pools=pools)) == {"z1": 2, "z2": 2}
