@@ -1,5 +1,6 @@
 """One decision for 10,000 waiting pods on 1,000 nodes, with hard spread rules and without them."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from tests.workloads.kubernetes.planning import aks_pool, scene_of, started
 PODS, NODES = 10_000, 1_000
 # By how many Deployments the pods belong to, the keys that each is spread over.
 CASES = {1: ([ZONE], [ZONE, HOSTNAME]), 100: ([ZONE], [ZONE, HOSTNAME]), 1000: ([ZONE],)}
-_REPEATS = 3
+_REPEATS = 7
 
 
 def objects(deployments: int, keys: Sequence[str], *, full: bool) -> list[dict[str, Any]]:
@@ -33,17 +34,19 @@ def objects(deployments: int, keys: Sequence[str], *, full: bool) -> list[dict[s
     return items
 
 
-def measure(deployments: int, keys: Sequence[str], *, full: bool) -> tuple[int, float, float]:
-    """The nodes bought, the best time of the planner alone, and the time from the dump to the decision."""
-    items = objects(deployments, keys, full=full)
-    began = time.process_time()
-    scene = scene_of([aks_pool(f"zone{zone}", zone, D16) for zone in "123"], items)
-    reading_s, times = time.process_time() - began, []
-    for _ in range(_REPEATS):
+class Scene:
+    def __init__(self, deployments: int, keys: Sequence[str], *, full: bool) -> None:
+        items = objects(deployments, keys, full=full)
         began = time.process_time()
-        decision = plan(*scene)
-        times.append(time.process_time() - began)
-    return sum(started(decision).values()), min(times), reading_s + min(times)
+        self._scene = scene_of([aks_pool(f"zone{zone}", zone, D16) for zone in "123"], items)
+        self.reading_s, self.planner_s, self.nodes = time.process_time() - began, math.inf, 0
+
+    def plan(self) -> None:
+        """Keeps the best time so far."""
+        began = time.process_time()
+        decision = plan(*self._scene)
+        self.planner_s = min(self.planner_s, time.process_time() - began)
+        self.nodes = sum(started(decision).values())
 
 
 def main() -> None:
@@ -51,12 +54,15 @@ def main() -> None:
     print("|--:|---|--:|--:|--:|--:|")
     for full in (False, True):
         for deployments, spreads in CASES.items():
-            plain_nodes, plain_s, plain_whole_s = measure(deployments, (), full=full)
             for keys in spreads:
-                nodes, planner_s, whole_s = measure(deployments, keys, full=full)
+                ruled, plain = Scene(deployments, keys, full=full), Scene(deployments, (), full=full)
+                # They take turns, so that a slow spell of the machine falls on both.
+                for scene in (ruled, plain) * _REPEATS:
+                    scene.plan()
                 over = " and ".join("zones" if key == ZONE else "hosts" for key in keys)
-                times = f"{planner_s:.2f} | {planner_s / plain_s:.1f} | {whole_s / plain_whole_s:.1f}"
-                print(f"| {deployments:,} | {over} | {nodes:,} ({plain_nodes:,}) | {times} |", flush=True)
+                whole = (ruled.reading_s + ruled.planner_s) / (plain.reading_s + plain.planner_s)
+                times = f"{ruled.planner_s:.2f} | {ruled.planner_s / plain.planner_s:.1f} | {whole:.1f}"
+                print(f"| {deployments:,} | {over} | {ruled.nodes:,} ({plain.nodes:,}) | {times} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 GROUP_LABEL = "poolcast/group"
@@ -80,8 +81,15 @@ class NodeProfile:
 Term = tuple[Requirement, ...]
 
 
+class _KeepsHash:
+    """The slot is no field, so it is never stored, copied or compared."""
+
+    __slots__ = ("_hash",)
+    _hash: int
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Constraints:
+class Constraints(_KeepsHash):
     vm_size: str | None = None
     # Empty means any group.
     groups: tuple[str, ...] = ()
@@ -93,6 +101,17 @@ class Constraints:
     one_pool: bool = True
     # Where the rest of its role runs already.
     preferred_pools: tuple[str, ...] = ()
+
+    def __hash__(self) -> int:
+        """Constraints are in the keys of several caches, and their selectors are slow to hash."""
+        if not hasattr(self, "_hash"):
+            object.__setattr__(self, "_hash", hash((self.vm_size, self.groups, self.selectors, self.tolerations)))
+        return self._hash
+
+    @lru_cache(maxsize=4096)  # noqa: B019 - keeping the instance is the point
+    def interned(self) -> "Constraints":
+        """The same object for all that are equal, which makes them quick to compare."""
+        return self
 
     @property
     def names_nodes(self) -> bool:

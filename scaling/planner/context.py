@@ -44,7 +44,7 @@ class PlanContext:
     def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
         self.snapshot, self.policy, self.now = snapshot, policy, snapshot.now
         self.node_options = NodeOptions(snapshot, policy)
-        self.fit = FitChecker()
+        self.fit = FitChecker(snapshot.daemons or ())
         options = self.node_options.existing
         self.node_counts = Counter([node.pool for node in snapshot.nodes])
         # The groups' nodes, each with its simulated copy; and the nodes that this decision buys.
@@ -68,8 +68,8 @@ class PlanContext:
         self.refused_since: dict[str, datetime] = {}
         self.trials: dict[str, datetime | None] = {}
         self.timers: dict[str, datetime] = {}
-        # What `fitting_orders` has worked out.
-        self.fitting: dict[tuple[tuple[Shape, ...], tuple[str, ...]], list[FallbackOrder]] = {}
+        # What `fitting_orders` has worked out, by the ids of the shapes' representatives.
+        self.fitting: dict[tuple[tuple[int, ...], tuple[str, ...]], list[FallbackOrder]] = {}
         self._requeue_at: datetime | None = None
         self._operated: set[str] = set()
         self._empty: dict[NodeOption, SimulatedNode] = {}

@@ -1,7 +1,9 @@
 """Buys for pods with affinity or spread, a node at a time, in the domains that their rules call for."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 from scaling.model.constraints import HOSTNAME_LABEL
@@ -13,14 +15,17 @@ from scaling.planner.provisioning.options import FallbackOrder
 from scaling.planner.provisioning.selection import best_options, fitting_orders
 from scaling.planner.scheduling.demand import JobGroup
 from scaling.planner.scheduling.node_template import NodeOption
-from scaling.planner.scheduling.packing import choosiest_first, record_placement, record_purchase, usable_nodes
+from scaling.planner.scheduling.packing import choosiest_first, record_placer, record_purchases, usable_nodes
 from scaling.planner.scheduling.placement import best_packing
 from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.scheduling.sites import Sites
 from scaling.planner.scheduling.spreading import NodeIndex, Placer, Trial, place_in_turns
+from scaling.planner.scheduling.topology_limits import Spread
 
 # Whatever is still wrong after this many rounds is left to the next cycle, which sees the nodes arriving.
 _MAX_ROUNDS = 4
+# With so few nodes, one that the next cycle would find missing is worth a further round to find now.
+_FEW_NODES = 32
 _MAX_COMPANIONS = 32
 
 
@@ -34,10 +39,12 @@ def topology_refusal(context: PlanContext, shape: Shape, option: NodeOption) -> 
     """Why the pod's topology rules make it useless to buy the option's next node."""
     if not (context.sites and shape.topology):
         return None
-    if why := context.sites.refusal(shape, option):
-        return why
+    return context.sites.refusal(shape, option) or _zone_in_doubt(context, shape, option)
+
+
+def _zone_in_doubt(context: PlanContext, shape: Shape, option: NodeOption) -> str | None:
     pool = option.pool
-    if not shape.topology.topology_keys.isdisjoint(ZONE_LABELS):
+    if len(pool.offering.zones) != 1 and shape.topology and not shape.topology.topology_keys.isdisjoint(ZONE_LABELS):
         if pool.made_for and not pool.offering.zones and _has_zones(context, option):
             # Its label would pass for one more zone, although the machine may stand in any of them.
             return "has a zone affinity or spread, and so does not fall back to a pool without a zone"
@@ -66,22 +73,24 @@ class _Purchases:
         # The options that each job group has been filling whole nodes of, with how many pods a node takes.
         self._filling: dict[JobGroup, dict[NodeOption, int]] = {job_group: {} for job_group in job_groups}
         self._orders = {each: fitting_orders(context, [each.shape], context.policy.groups) for each in job_groups}
-        self._plain = {each: replace(each.shape, topology=None) for each in job_groups}
+        self._likeness = cache(self._likeness_of)
+        self._plain = cache(lambda job_group: replace(job_group.shape, topology=None))
 
     def run(self) -> None:
         """A new domain lowers the skew's minimum, so pods are placed afresh with all the new nodes in place."""
         trial, topology = Trial[SimulatedNode](), self._sites.topology
-        for job_group in self._job_groups:
-            topology.limits(job_group.shape)
+        limits = (limit for job_group in self._job_groups for limit in topology.limits(job_group.shape).all)
+        spreads = [limit for limit in limits if isinstance(limit, Spread)]
         for _ in range(_MAX_ROUNDS):
             trial.undo()
-            domains = topology.domain_count
+            before = [len(spread.counts.domains) for spread in spreads]
             placers = self._place_and_buy(trial)
-            if topology.domain_count == domains:
+            grown = (each for each, size in zip(spreads, before, strict=True) if len(each.counts.domains) > size)
+            is_small = len(self._context.new_nodes) <= _FEW_NODES
+            # Counts that are all within the skew hold whatever the minimum is.
+            if not any(is_small or max(each.counts.values(), default=0) > each.rule.max_skew for each in grown):
                 break
-        for job_group, placer in placers.items():
-            if copies := sum(placer.placed.values()):
-                self._record(job_group, copies, placer)
+        self._record(placers)
 
     def _place_and_buy(self, trial: Trial[SimulatedNode]) -> dict[JobGroup, Placer[SimulatedNode]]:
         index = NodeIndex(self._context.fit, self._existing + self._context.new_nodes)
@@ -92,8 +101,9 @@ class _Purchases:
             bought = False
             for job_group, placer in placers.items():
                 owed[placer] -= placer.place_some(owed[placer])
-                purchase = Purchase(1, job_group.describe(job_group.left))
+                purchase = None
                 while owed[placer] and (option := self._choose(job_group, placers, owed)):
+                    purchase = purchase or Purchase(1, job_group.describe(job_group.left))
                     index.add(*self._context.add_purchase(option, purchase))
                     if not (placed := placer.place_some(owed[placer])):
                         break
@@ -110,19 +120,20 @@ class _Purchases:
         context, shape = self._context, job_group.shape
         for option, pods in self._filling[job_group].items():
             share = self._share(shape, owed[placers[job_group]])
-            if pods <= share and context.limits.remaining(option) and not topology_refusal(context, shape, option):
+            if pods <= share and self._is_useful(shape, option) and context.limits.remaining(option):
                 return option
         orders = [
             FallbackOrder(order.size, order.tier, allowed)
             for order in self._orders[job_group]
-            if (allowed := tuple([each for each in order.options if not topology_refusal(context, shape, each)]))
+            if (allowed := tuple([each for each in order.options if self._is_useful(shape, each)]))
         ]
-        if len(options := best_options(context, orders)) < 2:
+        options = best_options(context, orders)
+        if len({self._likeness(option) for option in options}) < 2:
             return options[0] if options else None
         # Each stands for the pods that one node can expect, so that the size is chosen as for any other jobs.
         others = (each for each, placer in placers.items() if owed[placer] and each is not job_group)
         stand_ins = [
-            JobGroup(((self._plain[each], 1),), each.jobs, self._share(each.shape, owed[placers[each]]))
+            JobGroup(((self._plain(each), 1),), each.jobs, self._share(each.shape, owed[placers[each]]))
             for each in (job_group, *islice(others, _MAX_COMPANIONS))
         ]
         if shape.topology and any(term.topology_key == HOSTNAME_LABEL for term in shape.topology.affinity):
@@ -131,8 +142,20 @@ class _Purchases:
         self._filling[job_group][packing.option] = packing.jobs[0][1]
         return packing.option
 
+    def _likeness_of(self, option: NodeOption) -> Hashable:
+        """Options that are alike in this, as one size's pools in several zones mostly are, pack equally well."""
+        shapes = {
+            id(shape): shape for each in self._job_groups for shape in [self._context.fit.representative(each.shape)]
+        }
+        runs = tuple(self._context.could_run(shape, option) for shape in shapes.values())
+        return option.size.name, option.room, option.marginal_price, runs
+
+    def _is_useful(self, shape: Shape, option: NodeOption) -> bool:
+        """`topology_refusal` without the words."""
+        return self._sites.allows(shape, option) and not _zone_in_doubt(self._context, shape, option)
+
     def _share(self, shape: Shape, pods: int) -> int:
-        return min(limit.share(pods) for limit in self._sites.topology.limits(shape))
+        return min(limit.share(pods) for limit in self._sites.topology.limits(shape).all)
 
     def _roomiest(self, options: list[NodeOption], stand_ins: list[JobGroup], key: str) -> list[NodeOption]:
         """Pods that must share a node cannot overflow to a second, so the one that takes the most is needed."""
@@ -145,15 +168,15 @@ class _Purchases:
             taken[option] = sim_node.placed
         return [option for option in options if taken[option] == max(taken.values())]
 
-    def _record(self, job_group: JobGroup, copies: int, placer: Placer[SimulatedNode]) -> None:
-        by_option: dict[NodeOption, int] = {}
-        for sim_node, pods in placer.placed.items():
-            if sim_node.node is None:
-                by_option[sim_node.option] = by_option.get(sim_node.option, 0) + pods
-        if not by_option:
-            record_placement(self._context, job_group, copies, list(placer.placed))
-            return
-        # The pods that go to nodes which are here already can do so only once the new ones have theirs.
-        by_option[next(iter(by_option))] += copies - sum(by_option.values())
-        for option, pods in by_option.items():
-            record_purchase(self._context, job_group, pods, option)
+    def _record(self, placers: dict[JobGroup, Placer[SimulatedNode]]) -> None:
+        bought_for: dict[NodeOption, dict[JobGroup, int]] = defaultdict(lambda: defaultdict(int))
+        for job_group, placer in placers.items():
+            first = next((sim_node.option for sim_node in placer.placed if sim_node.node is None), None)
+            if first:
+                for sim_node, pods in placer.placed.items():
+                    # The pods that go to nodes which are here already can do so only once the new ones have theirs.
+                    bought_for[first if sim_node.node else sim_node.option][job_group] += pods
+            else:
+                record_placer(self._context, job_group, placer)
+        for option, copies in bought_for.items():
+            record_purchases(self._context, copies, [option])

@@ -15,9 +15,10 @@ from scaling.planner.wording import Reason
 
 def fitting_orders(context: PlanContext, shapes: Sequence[Shape], groups: Iterable[str]) -> list[FallbackOrder]:
     """The fallback orders, cut to the options whose new nodes could run each shape. Holds and limits are ignored."""
-    key = (tuple(shapes), tuple(groups))
+    shapes = [context.fit.representative(shape) for shape in shapes]
+    key = (tuple(map(id, shapes)), tuple(groups))
     if key not in context.fitting:
-        context.fitting[key] = _fitting_orders(context, *key)
+        context.fitting[key] = _fitting_orders(context, shapes, key[1])
     return list(context.fitting[key])
 
 

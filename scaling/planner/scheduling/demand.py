@@ -32,7 +32,7 @@ class JobGroup:
     # A gang's roles, if it has several.
     split: tuple["JobGroup", ...] = ()
     # Copies that have a result, by status.
-    decided: Counter[SchedulingStatus] = field(default_factory=Counter, init=False)
+    decided: dict[SchedulingStatus, int] = field(default_factory=lambda: defaultdict(int), init=False)
     _cursor: int = field(default=0, init=False)
     _taken_of_current: int = field(default=0, init=False)
 
@@ -73,28 +73,32 @@ class JobGroup:
         pools: Sequence[str] = (),
     ) -> list[Job]:
         """Gives the oldest copies their result, and returns their jobs. `text` sums up several reasons."""
-        self.left -= copies
-        self.decided[status] += copies
-        if self.joined:
-            decided, self._cursor = self.jobs, len(self.jobs)
-        else:
-            first, owed = self._cursor, copies + self._taken_of_current
-            while owed and owed >= self.jobs[self._cursor].count:
-                owed -= self.jobs[self._cursor].count
-                self._cursor += 1
-            self._taken_of_current = owed
-            decided = self.jobs[first : self._cursor + bool(owed)]
+        decided = self.take(copies, status)
+        holds = [reason.hold for reason in reasons if reason.hold]
         context.results.append(
             SchedulingResult(
-                jobs=tuple(job.id for job in decided),
+                jobs=tuple([job.id for job in decided]),
                 prospect=status,
                 reason=text or reasons[0].text,
-                codes=tuple(dict.fromkeys(reason.code for reason in reasons)),
+                codes=tuple({reason.code: None for reason in reasons}),
                 pools=tuple(pools),
-                hold=min((reason.hold for reason in reasons if reason.hold), key=attrgetter("until"), default=None),
+                hold=min(holds, key=attrgetter("until")) if holds else None,
             )
         )
         return decided
+
+    def take(self, copies: int, status: SchedulingStatus) -> list[Job]:
+        """The jobs of the oldest copies that have no result. The caller gives them one."""
+        self.left -= copies
+        self.decided[status] += copies
+        if self.joined:
+            return self.jobs
+        first, owed = self._cursor, copies + self._taken_of_current
+        while owed and owed >= self.jobs[self._cursor].count:
+            owed -= self.jobs[self._cursor].count
+            self._cursor += 1
+        self._taken_of_current = owed
+        return self.jobs[first : self._cursor + bool(owed)]
 
     def describe(self, copies: int) -> str:
         """Describes the copies, as in "3 pods (1 GPU, 4 CPUs each)"."""
@@ -137,9 +141,9 @@ def group_jobs(context: PlanContext, waiting: Sequence[Job]) -> list[JobGroup]:
         else:
             team = job.team if job.team in spent else ""
             by_identity[id(job.shape), job.priority, job.whereabouts, team, job.gang].append(job)
-    alike: dict[tuple[Shape, int, JobLocation, str, str | None], list[Job]] = defaultdict(list)
+    alike: dict[tuple[Shape, int, JobLocation, str, str | None], list[Job]] = {}
     for (_, priority, whereabouts, team, gang), jobs in by_identity.items():
-        alike[jobs[0].shape, priority, whereabouts, team, gang] += jobs
+        alike.setdefault((jobs[0].shape, priority, whereabouts, team, gang), []).extend(jobs)
     job_groups = [_gang(context, members) for members in gangs.values()]
     for (shape, *_), jobs in alike.items():
         jobs.sort(key=attrgetter("submitted_at"))

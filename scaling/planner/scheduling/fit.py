@@ -1,8 +1,9 @@
 """The one answer to how many pods of a shape fit on a node."""
 
 import sys
-from collections.abc import Hashable
-from typing import Protocol, Self
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
 
 from scaling.model.jobs import Shape
 from scaling.model.resources import Resources
@@ -40,6 +41,9 @@ class NodeLike(Protocol):
         """Goes back to the room that it had when the copy was made."""
 
 
+AnyNode = TypeVar("AnyNode", bound=NodeLike)
+
+
 def least_of(shape: Shape) -> tuple[int, int, int]:
     """The least CPU, memory and GPUs that a node must have free. Most nodes fail on these, which are quick to check."""
     cpus, memory, gpus = (0, 0, 0) if shape.resources_by_size else shape.resources[:3]
@@ -47,12 +51,27 @@ def least_of(shape: Shape) -> tuple[int, int, int]:
     return cpus or -sys.maxsize, memory or -sys.maxsize, gpus or -sys.maxsize
 
 
+@dataclass(frozen=True, slots=True)
+class _Alike:
+    """Shapes that ask the same of a node. A thousand Deployments that differ only in their selectors have one."""
+
+    first: Shape
+    # By kind of node, whether its labels and taints admit them.
+    admitted: dict[Hashable, bool]
+
+
 class FitChecker:
     """One checker serves all the nodes of one view of a cluster, so a rule that spans nodes belongs here too."""
 
-    def __init__(self) -> None:
-        # Hashing a shape is slow, so the key has its id. The value keeps the shape alive, and so the id unique.
-        self._admissions: dict[tuple[int, Hashable], tuple[bool, Shape]] = {}
+    def __init__(self, daemons: Iterable[Shape] = ()) -> None:
+        self._daemons_repel = frozenset(key for daemon in daemons for key in daemon.repels)
+        self._by_needs: dict[Hashable, _Alike] = {}
+        # Hashing a shape is slow, so the key is its id. The value keeps the shape alive, and so the id unique.
+        self._by_id: dict[int, tuple[_Alike, Shape]] = {}
+
+    def representative(self, shape: Shape) -> Shape:
+        """The first shape seen that every empty node takes as many of as of this one, topology apart."""
+        return (self._by_id.get(id(shape)) or self._file(shape))[0].first
 
     def count(self, shape: Shape, node: NodeLike, *, alone: bool = False) -> int:
         """How many more such pods the node takes now, by resources, host ports, taints, selectors and topology.
@@ -60,7 +79,10 @@ class FitChecker:
         `alone` leaves out the rules that look beyond the node, which placing a pod elsewhere may yet satisfy.
         """
         count = node.free.holds(shape.needs_on(node.vm_size) if shape.resources_by_size else shape.resources)
-        if not count or shape.repels & node.carries or shape.carries & node.repels or not self._admits(shape, node):
+        if not count or shape.repels & node.carries or shape.carries & node.repels:
+            return 0
+        admitted = (self._by_id.get(id(shape)) or self._file(shape))[0].admitted
+        if not (admitted.get(node.kind) or self._admits(shape, node, admitted)):
             return 0
         if shape.topology and node.site and not alone:
             count = min(count, node.site.topology.allowance(shape, node.site))
@@ -68,11 +90,15 @@ class FitChecker:
             return 0 if node.has_jobs else 1
         return 1 if count and shape.carries & shape.repels else count
 
-    def _admits(self, shape: Shape, node: NodeLike) -> bool:
-        key = (id(shape), node.kind)
-        if known := self._admissions.get(key):
-            return known[0]
-        admitted = not (node.mismatch_reason(shape) or shape.gpu_mismatch(node.free))
-        if not shape.constraints.names_nodes:
-            self._admissions[key] = admitted, shape
+    def _admits(self, shape: Shape, node: NodeLike, known: dict[Hashable, bool]) -> bool:
+        if (admitted := known.get(node.kind)) is None:
+            admitted = not (node.mismatch_reason(shape) or shape.gpu_mismatch(node.free))
+            if not shape.constraints.names_nodes:
+                known[node.kind] = admitted
         return admitted
+
+    def _file(self, shape: Shape) -> tuple[_Alike, Shape]:
+        clashes = shape.carries & (shape.repels | self._daemons_repel)
+        needs = shape.resources, shape.resources_by_size, shape.constraints, shape.whole_node, shape.repels, clashes
+        alike = self._by_needs.get(needs) or self._by_needs.setdefault(needs, _Alike(shape, {}))
+        return self._by_id.setdefault(id(shape), (alike, shape))

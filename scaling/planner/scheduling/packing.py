@@ -2,11 +2,11 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, permutations
 
-from scaling.model.decision import SchedulingStatus
+from scaling.model.decision import SchedulingResult, SchedulingStatus
 from scaling.model.jobs import JobLocation
 from scaling.model.nodes import CordonState, NodeState
 from scaling.model.pools import PoolState
@@ -17,7 +17,7 @@ from scaling.planner.scheduling.gangs import own_roles, room_for
 from scaling.planner.scheduling.node_template import NodeOption
 from scaling.planner.scheduling.placement import Markup, Placement, best_packing, place_jobs, with_room
 from scaling.planner.scheduling.simulated_node import SimulatedNode
-from scaling.planner.scheduling.spreading import NodeIndex, Trial, place_in_turns
+from scaling.planner.scheduling.spreading import NodeIndex, Placer, Trial, place_in_turns
 from scaling.planner.wording import Reason, some_of
 
 _MAX_ROLE_ORDERS = 24
@@ -65,7 +65,9 @@ def pack(
         elif job_group.is_gang:
             _place_gangs(context, job_group, ready + reopenable(job_group) + arriving)
         elif index and job_group.shape.topology:
-            _place_by_domain(context, [job_group], index)
+            placer = index.placer(job_group.shape)
+            placer.place_some(job_group.left)
+            record_placer(context, job_group, placer)
         else:
             _place(context, job_group, ready)
             if closed and job_group.left:
@@ -115,18 +117,27 @@ def _place(context: PlanContext, job_group: JobGroup, sim_nodes: Sequence[Simula
 def choosiest_first(context: PlanContext, job_groups: Sequence[JobGroup]) -> list[JobGroup]:
     """Within a priority, pods that few pools can run come first, so that others do not take the only room they have."""
     options = [option for option in context.node_options.existing.values() if option.group]
-    return sorted(
-        job_groups,
-        key=lambda each: (-each.jobs[0].priority, sum([context.could_run(each.shape, option) for option in options])),
-    )
+    choices: dict[int, int] = {}
+
+    def rank(job_group: JobGroup) -> tuple[int, int]:
+        shape = context.fit.representative(job_group.shape)
+        if id(shape) not in choices:
+            choices[id(shape)] = sum(context.could_run(shape, option) for option in options)
+        return -job_group.jobs[0].priority, choices[id(shape)]
+
+    return sorted(job_groups, key=rank)
 
 
 def _place_by_domain(context: PlanContext, job_groups: Sequence[JobGroup], index: NodeIndex[SimulatedNode]) -> None:
     placers = {job_group: index.placer(job_group.shape) for job_group in job_groups}
     place_in_turns({placer: job_group.left for job_group, placer in placers.items()})
     for job_group, placer in placers.items():
-        if placer.placed:
-            record_placement(context, job_group, sum(placer.placed.values()), list(placer.placed))
+        record_placer(context, job_group, placer)
+
+
+def record_placer(context: PlanContext, job_group: JobGroup, placer: Placer[SimulatedNode]) -> None:
+    if placer.placed:
+        record_placement(context, job_group, sum(placer.placed.values()), list(placer.placed))
 
 
 def _place_gangs(context: PlanContext, job_group: JobGroup, sim_nodes: list[SimulatedNode]) -> None:
@@ -188,7 +199,7 @@ def record_placement(context: PlanContext, job_group: JobGroup, copies: int, sim
     else:
         for sim_node in sim_nodes:
             sim_node.starting = True
-        reason = Reason(ReasonCode.ROOM, f"there is room on {some_of(each.name for each in sim_nodes)}")
+        reason = Reason(ReasonCode.ROOM, f"there is room on {some_of([each.name for each in sim_nodes])}")
         jobs = job_group.record_result(context, copies, SchedulingStatus.FITS, reason)
         context.fits.append(Fit(len(context.results) - 1, jobs, sim_nodes))
 
@@ -199,11 +210,19 @@ def requested_in(options: Sequence[NodeOption]) -> Reason:
 
 
 def record_purchase(context: PlanContext, job_group: JobGroup, copies: int, *options: NodeOption) -> None:
+    record_purchases(context, {job_group: copies}, options)
+
+
+def record_purchases(context: PlanContext, copies: Mapping[JobGroup, int], options: Sequence[NodeOption]) -> None:
+    """One result for all these jobs, which get their nodes from the same pools."""
     status, reason = SchedulingStatus.BOUGHT, requested_in(options)
     if busy := next((option.pool for option in options if option.pool.state is PoolState.BUSY), None):
         text = f"its nodes are next in line for pool {busy.name}, {busy.offering}, which AKS is still changing"
         status, reason = SchedulingStatus.DEFERRED, Reason(ReasonCode.POOL_BUSY, text)
-    job_group.record_result(context, copies, status, reason, pools=[option.pool.name for option in options])
+    jobs = [job.id for job_group, count in copies.items() for job in job_group.take(count, status)]
+    pools = tuple(option.pool.name for option in options)
+    result = SchedulingResult(jobs=tuple(jobs), prospect=status, reason=reason.text, codes=(reason.code,), pools=pools)
+    context.results.append(result)
 
 
 def template_mismatches(

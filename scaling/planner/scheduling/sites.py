@@ -11,7 +11,7 @@ from scaling.model.snapshot import Snapshot
 from scaling.model.topology import ZONE_LABELS
 from scaling.planner.scheduling.node_template import NEW_NODE, NodeOption
 from scaling.planner.scheduling.simulated_node import SimulatedNode
-from scaling.planner.scheduling.topology import Topology
+from scaling.planner.scheduling.topology import Site, Topology
 
 _ZONE = ZONE_LABELS[0]
 
@@ -21,7 +21,8 @@ class Sites:
         self.topology, self._numbers = Topology(), count()
         # For a pool of several zones, how many nodes each has.
         self._zones: dict[NodeOption, Counter[str | None]] = defaultdict(Counter)
-        self._profiles: dict[NodeOption, list[NodeProfile]] = {}
+        # Where a pool's new node could be: one place for each of its zones.
+        self._possible: dict[NodeOption, list[Site]] = {}
         known, unseen = dict(snapshot.topology or {}), []
         for node, sim_node in existing:
             seen = known.pop(node.name, None)
@@ -43,7 +44,7 @@ class Sites:
     def add(self, sim_node: SimulatedNode) -> None:
         """Takes in a node that the scheduler has not seen."""
         name = sim_node.node.name if sim_node.node else f"{NEW_NODE} {next(self._numbers)}"
-        profile = self._next_profiles(sim_node.option)[0]
+        profile = self._next_sites(sim_node.option)[0].profile
         sim_node.site = self.topology.add_node(name, profile, dict.fromkeys(sim_node.carries, 1))
         self._count_zone(sim_node, 1)
 
@@ -53,25 +54,31 @@ class Sites:
             self.topology.remove_node(sim_node.site, sim_node.carries)
             sim_node.site = None
 
+    def allows(self, shape: Shape, option: NodeOption) -> bool:
+        """Whether the rules would let the pod onto the option's next node, in every zone where that may land."""
+        topology, daemons = self.topology, option.node_template.carries
+        return all(topology.ask_of_new(topology.allowance, shape, site, daemons) for site in self._next_sites(option))
+
     def refusal(self, shape: Shape, option: NodeOption) -> str | None:
-        """Which rule would keep the pod off the option's next node, in any zone where that may land."""
-        daemons, why = option.node_template.carries, None
-        for profile in self._next_profiles(option):
-            why = why or self.topology.refusal_of_new(shape, NEW_NODE, profile, daemons)
+        """The rule that `allows` goes by, in words."""
+        topology, daemons, why = self.topology, option.node_template.carries, None
+        for site in self._next_sites(option):
+            why = why or topology.ask_of_new(topology.refusal, shape, site, daemons)
         if why and len(option.pool.offering.zones) > 1:
             return f"{why} (Azure chooses the zone of a node in pool {option.pool.name})"
         return why
 
-    def _next_profiles(self, option: NodeOption) -> list[NodeProfile]:
+    def _next_sites(self, option: NodeOption) -> list[Site]:
         """A scale set keeps its zones balanced, so the next node lands in one of those that have the fewest."""
-        if option not in self._profiles:
+        if option not in self._possible:
             whole = option.node_template.profile
-            self._profiles[option] = [NodeProfile((labels,), whole.taints) for labels in whole.label_sets]
-        profiles = self._profiles[option]
-        if len(profiles) == 1:
-            return profiles
-        sizes = [self._zones[option][profile.label_sets[0].get(_ZONE)] for profile in profiles]
-        return [profile for profile, size in zip(profiles, sizes, strict=True) if size == min(sizes)]
+            profiles = (NodeProfile((labels,), whole.taints) for labels in whole.label_sets)
+            self._possible[option] = [Site(self.topology, NEW_NODE, profile) for profile in profiles]
+        sites = self._possible[option]
+        if len(sites) == 1:
+            return sites
+        sizes = [self._zones[option][site.domain(_ZONE)] for site in sites]
+        return [site for site, size in zip(sites, sizes, strict=True) if size == min(sizes)]
 
     def _count_zone(self, sim_node: SimulatedNode, nodes: int) -> None:
         if sim_node.site and len(sim_node.option.pool.offering.zones) > 1:

@@ -3,16 +3,17 @@
 Nodes that share all of a shape's domains form a cell. The rules are asked once for a cell, and cells take turns.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic
 
-from scaling.model.constraints import HOSTNAME_LABEL
 from scaling.model.jobs import Shape
-from scaling.planner.scheduling.fit import FitChecker, NodeLike, least_of
-from scaling.planner.scheduling.topology import Limit, Spread
+from scaling.planner.scheduling.fit import AnyNode, FitChecker, least_of
+from scaling.planner.scheduling.host_levels import level_hosts
+from scaling.planner.scheduling.topology_limits import Limit, Limits, Spread
 
-AnyNode = TypeVar("AnyNode", bound=NodeLike)
+_Ceilings = Sequence[tuple[Limit, int]]
 
 
 @dataclass(eq=False, slots=True)
@@ -34,130 +35,172 @@ class NodeIndex(Generic[AnyNode]):
     def add(self, node: AnyNode) -> None:
         self.nodes.append(node)
         for keys in self._cells:
-            self._file(keys, node)
+            self._file(keys, (node,))
 
     def placer(self, shape: Shape, place: Callable[[AnyNode, Shape, int], None] | None = None) -> "Placer[AnyNode]":
-        keys = tuple(sorted(shape.topology.topology_keys - {HOSTNAME_LABEL})) if shape.topology else ()
+        return Placer(self, shape, place)
+
+    def cells(self, keys: tuple[str, ...]) -> dict[tuple[str | None, ...], _Cell[AnyNode]]:
+        """By their domains of these topology keys."""
         if keys not in self._cells:
             self._cells[keys] = {}
-            for node in self.nodes:
-                self._file(keys, node)
-        return Placer(self, shape, self._cells[keys], place)
+            self._file(keys, self.nodes)
+        return self._cells[keys]
 
-    def _file(self, keys: tuple[str, ...], node: AnyNode) -> None:
-        labels = node.site.profile.label_sets[0] if node.site else {}
-        cells, domains = self._cells[keys], tuple(map(labels.get, keys))
-        if domains not in cells:
-            cells[domains] = _Cell(dict(zip(keys, domains, strict=True)))
-        cells[domains].nodes.append(node)
+    def _file(self, keys: tuple[str, ...], nodes: Iterable[AnyNode]) -> None:
+        cells = self._cells[keys]
+        for node in nodes:
+            labels = node.site.profile.label_sets[0] if node.site else {}
+            domains = tuple(map(labels.get, keys))
+            if domains not in cells:
+                cells[domains] = _Cell(dict(zip(keys, domains, strict=True)))
+            cells[domains].nodes.append(node)
 
 
 class Placer(Generic[AnyNode]):
     """Places the pods of one shape. It can go on where it stopped, after nodes or other pods have been added."""
 
     def __init__(
-        self,
-        index: NodeIndex[AnyNode],
-        shape: Shape,
-        cells: dict[tuple[str | None, ...], _Cell[AnyNode]],
-        place: Callable[[AnyNode, Shape, int], None] | None,
+        self, index: NodeIndex[AnyNode], shape: Shape, place: Callable[[AnyNode, Shape, int], None] | None
     ) -> None:
-        self.shape, self._index, self._cells, self._place = shape, index, cells, place
+        self.shape, self._index, self._place = shape, index, place
         self.placed: dict[AnyNode, int] = {}
+        self._least, self._has_begun = least_of(shape), False
+        self._limits: Limits | None = None
+        self._cells: dict[tuple[str | None, ...], _Cell[AnyNode]]
         # By cell: how many of its nodes have been passed over. That holds for one progress of the per-node rules.
         self._passed: dict[_Cell[AnyNode], int] = {}
         self._passed_by_progress: dict[tuple[int, ...], dict[_Cell[AnyNode], int]] = {}
-        self._least = least_of(shape)
-        self._wide: list[Limit] = []
-        self._narrow: list[Limit] = []
-        # The rule to place by in bulk, if there is one.
-        self._spread: Spread | None = None
-        self._has_limits = False
 
     def place_some(self, pods: int) -> int:
         """Places up to that many more pods, and says how many."""
-        if not self._has_limits:
-            self._find_limits()
-        owed = pods
+        limits = self._limits or self._find_limits()
+        if not (pods and limits and self._may_have_room()):
+            return 0
+        if not limits.narrow:
+            return self._place_under(pods, limits, ())
+        owed, tried = pods, None
+        # This looks at every node, so it is not done again after each node that is bought.
+        if not self._has_begun and limits.across_hosts and limits.are_even_spreads:
+            owed -= self._raise_hosts(pods, limits.across_hosts, limits.across_zones)
+        self._has_begun = True
         while owed:
-            ceilings = [(limit, limit.ceiling()) for limit in self._narrow]
+            ceilings = [(limit, limit.ceiling()) for limit in limits.narrow]
             progress = tuple([limit.progress(ceiling) for limit, ceiling in ceilings])
-            passed = self._passed_by_progress.setdefault(progress, {})
-            if owed < pods and passed is self._passed:
+            if progress == tried:
                 break
-            self._passed = passed
-            if self._spread:
-                owed -= self._raise_level(owed, self._spread, ceilings)
-            while owed and (placed := self._give_turns(owed, ceilings)):
-                owed -= placed
-            if owed == pods:
-                break
+            self._passed, tried = self._passed_by_progress.setdefault(progress, {}), progress
+            owed -= self._place_under(owed, limits, ceilings)
         return pods - owed
 
-    def _find_limits(self) -> None:
-        if self._index.nodes and (site := self._index.nodes[0].site):
-            limits, self._has_limits = site.topology.limits(self.shape), True
-            self._wide = [limit for limit in limits if limit.topology_key != HOSTNAME_LABEL]
-            self._narrow = [limit for limit in limits if limit.topology_key == HOSTNAME_LABEL]
-            only = self._wide[0] if len(self._wide) == 1 else None
-            # The first pod with affinity decides where the rest may go, so their room cannot be found ahead.
-            if isinstance(only, Spread) and self.shape.topology and not self.shape.topology.affinity:
-                self._spread = only
+    def place_on_emptiest(self) -> bool:
+        """Places one pod on a host with the lowest count of its spread, if it has one and such a host takes it."""
+        limits = self._limits or self._find_limits()
+        if not (limits and (hosts := limits.across_hosts) and hosts.has_enough_domains):
+            return False
+        ceiling = hosts.counts.lowest() + 1
+        self._passed = self._passed_by_progress.setdefault((ceiling,), {})
+        return self._place_under(1, limits, [(hosts, ceiling)]) > 0
 
-    def _raise_level(self, pods: int, spread: Spread, narrow: list[tuple[Limit, int]]) -> int:
-        """Brings every domain up to one count at once. Taken lowest first, none of these pods would be refused."""
-        level, counts = spread.level(pods)
-        found = []
-        for count, domain in counts:
+    def _find_limits(self) -> Limits | None:
+        """The topology is reached through a node, so there are no limits before there is one."""
+        if self._index.nodes:
+            site = self._index.nodes[0].site
+            self._limits = site.topology.limits(self.shape) if site else Limits()
+            self._cells = self._index.cells(self._limits.wide_keys)
+        return self._limits
+
+    def _may_have_room(self) -> bool:
+        return any(cell.full.get(self._least, 0) < len(cell.nodes) for cell in self._cells.values())
+
+    def _place_under(self, pods: int, limits: Limits, narrow: _Ceilings) -> int:
+        """Places all that can be placed while the per-node rules' ceilings stay where they are."""
+        owed, spread = pods, limits.across_zones
+        spread = spread if spread and spread.has_enough_domains else None
+        while owed:
+            placed = self._raise_level(owed, spread, narrow) if spread else self._give_turns(owed, limits, narrow)
+            if not placed:
+                break
+            owed -= placed
+        return pods - owed
+
+    def _raise_level(self, pods: int, spread: Spread, narrow: _Ceilings) -> int:
+        """Brings every domain up to one count, and some above it. Lowest first, none of these pods would be refused."""
+        counts, skew, level = spread.counts, spread.rule.max_skew, spread.level(pods)
+        found, behind = {}, []
+        for domain in counts.domains:
+            if (count := counts.get(domain, 0)) < level:
+                room = 0
+                if cell := self._cells.get((domain,)):
+                    room, found[cell] = self._openings(cell, min(level + skew - count, pods), narrow)
+                if count + room < level:
+                    level = count + room
+                behind.append(count)
+        spare = pods
+        for count in behind:
             if count < level:
-                cell = self._cells.get((domain,))
-                openings = list(self._openings(cell, level - count, narrow)) if cell else []
-                level = min(level, count + sum([room for _, room in openings]))
-                found.append((count, openings))
+                spare -= level - count
         placed = 0
-        for count, openings in found:
-            placed += self._fill(openings, level - count) if count < level else 0
+        for (name,), cell in self._cells.items():
+            short = level - counts.get(name or "", 0)
+            due = short if short > 0 and cell in found else 0
+            if (most := short + skew if short + skew < due + spare else due + spare) > 0:
+                taken = self._fill(found[cell] if cell in found else self._openings(cell, most, narrow)[1], most)
+                placed, spare = placed + taken, spare + due - taken
         return placed
 
-    def _give_turns(self, pods: int, narrow: list[tuple[Limit, int]]) -> int:
+    def _raise_hosts(self, pods: int, hosts: Spread, zones: Spread | None) -> int:
+        """Where the lowest count of all hosts has to rise, and can, the hosts that are behind come first."""
+        if pods < len(hosts.counts.domains) - len(hosts.counts) or hosts.level(pods) == hosts.counts.lowest():
+            return 0
+        ceilings = [(hosts, hosts.level(pods) + hosts.rule.max_skew)]
+        rooms = {
+            at[0] if at else None: self._openings(cell, sys.maxsize, ceilings)[1] for at, cell in self._cells.items()
+        }
+        return self._fill(level_hosts(pods, hosts, zones, rooms), pods)
+
+    def _give_turns(self, pods: int, limits: Limits, narrow: _Ceilings) -> int:
         owed = pods
-        ceilings = [(limit, limit.ceiling()) for limit in self._wide]
+        ceilings = [(limit, limit.ceiling()) for limit in limits.wide]
         for cell in self._cells.values():
             allowed = owed
             for limit, ceiling in ceilings:
                 allowed = min(allowed, limit.allowance(cell.domains[limit.topology_key], ceiling))
             if allowed:
-                owed -= self._fill(self._openings(cell, allowed, narrow), allowed)
+                # The first pod with affinity decides where the rest may go, so their room cannot be found ahead.
+                allowed = 1 if limits.awaits_first_pod else allowed
+                owed -= self._fill(self._openings(cell, allowed, narrow)[1], allowed)
         return pods - owed
 
-    def _openings(
-        self, cell: _Cell[AnyNode], pods: int, narrow: list[tuple[Limit, int]]
-    ) -> Iterator[tuple[AnyNode, int]]:
-        """The cell's first nodes that take such pods, each with how many, until there is room for that many."""
-        shape, nodes, fit = self.shape, cell.nodes, self._index.fit
-        cpus, memory, gpus = self._least
-        full = cell.full.get(self._least, 0)
-        passed = max(self._passed.get(cell, 0), full)
+    def _openings(self, cell: _Cell[AnyNode], pods: int, narrow: _Ceilings) -> tuple[int, list[tuple[AnyNode, int]]]:
+        """How many of so many pods the cell has room for, and on which of its first nodes."""
+        nodes, least, owed, openings = cell.nodes, self._least, pods, []
+        cpus, memory, gpus = least
+        full, passed = cell.full.get(least, 0), self._passed.get(cell, 0)
+        if passed < full:
+            passed = full
         for at in range(passed, len(nodes)):
-            node, count = nodes[at], pods
+            node, count = nodes[at], owed
             if (free := node.free)[0] < cpus or free[1] < memory or free[2] < gpus:
                 count = 0
                 if at == full:
-                    full = cell.full[self._least] = at + 1
+                    full = cell.full[least] = at + 1
             else:
                 for limit, ceiling in narrow:
                     count = min(count, limit.allowance(node.site.name if node.site else None, ceiling))
-            if count and (count := min(count, fit.count(shape, node, alone=True))):
-                yield node, count
-                if not (pods := pods - count):
-                    return
+            if count and (room := self._index.fit.count(self.shape, node, alone=True)):
+                count = room if room < count else count
+                openings.append((node, count))
+                if not (owed := owed - count):
+                    break
             elif at == passed:
                 passed = self._passed[cell] = at + 1
+        return pods - owed, openings
 
     def _fill(self, openings: Iterable[tuple[AnyNode, int]], pods: int) -> int:
         owed = pods
         for node, room in openings:
-            taken = min(room, owed)
+            taken = room if room < owed else owed
             if self._place:
                 self._place(node, self.shape, taken)
             else:

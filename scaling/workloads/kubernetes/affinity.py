@@ -183,7 +183,7 @@ def _spread(
     nodes = Constraints(
         selectors=(*(own.selectors if spread.node_affinity_policy == "Honor" else ()), (spread_labels,)),
         tolerations=own.tolerations if spread.node_taints_policy == "Honor" else None,
-    )
+    ).interned()
     key = _LIVE + selector.text
     return selector, SpreadConstraint(key, spread.topology_key, spread.max_skew, spread.min_domains, nodes)
 

@@ -24,7 +24,10 @@ class RoomReservations:
         for shape in shapes:
             if id(shape) not in self._placers:
                 self._placers[id(shape)] = self._index.placer(shape, self._trial.place)
-        stuck = place_in_turns(Counter(self._placers[id(shape)] for shape in shapes))
+        placers = [self._placers[id(shape)] for shape in shapes]
+        # By first fit, pods that come one at a time would leave hosts behind, which then hold a spread's ceiling down.
+        is_placed = len(placers) == 1 and placers[0].place_on_emptiest()
+        stuck = [] if is_placed else place_in_turns(Counter(placers))
         if stuck and self._trial.placement:
             self._trial.undo()
             self._start_over()

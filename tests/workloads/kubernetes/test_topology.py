@@ -235,3 +235,10 @@ def test_a_node_that_starts_with_a_taint_counts_in_a_spread_that_honours_taints(
     hosts = [*host("a", 1, full=True), *host("b", 2, full=True)]
     pods = replicas(12, **spreading(spread("web", nodeTaintsPolicy="Honor")))
     assert started(decide(*hosts, *pods, pools=pools)) == {"z1": 2, "z2": 2}
+
+
+@pytest.mark.parametrize("make", [pod, waiting], ids=["untried", "once refused"])
+def test_zones_of_unequal_size_buy_nothing_while_the_emptiest_hosts_have_room(make):
+    hosts = [each for number in range(13) for each in host(f"n{number:02}", 1 + number % 3)]
+    rules = spreading(spread("web"), spread("web", HOSTNAME, maxSkew=2))
+    assert started(decide(*hosts, *(make(f"web-{n}", "100m", labels=WEB, **rules) for n in range(72)))) == {}

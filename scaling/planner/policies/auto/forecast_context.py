@@ -44,6 +44,7 @@ class ForecastContext:
         )
 
     def sizes(self, shape: Shape) -> SuitableSizes:
+        shape = self.context.fit.representative(shape)
         if id(shape) not in self._sizes:
             self._sizes[id(shape)] = SuitableSizes(self.context, shape, self.groups)
         return self._sizes[id(shape)]

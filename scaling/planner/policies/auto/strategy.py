@@ -9,7 +9,7 @@ from scaling.model.jobs import Shape
 from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto import consolidation, patience
 from scaling.planner.policies.auto.deferral import Deferral, DeferralRule
-from scaling.planner.policies.auto.demand_classes import DemandClass
+from scaling.planner.policies.auto.demand_classes import DemandClass, SuitableSizes
 from scaling.planner.policies.auto.downsizing import Downsizing
 from scaling.planner.policies.auto.forecast_context import ForecastContext
 from scaling.planner.policies.auto.headroom import Headroom
@@ -35,7 +35,7 @@ class Auto(Strategy):
         self._appraisal = Appraisal(self._forecast)
         self._replacement = Replacement(self._forecast, self._appraisal)
         self._forecast.set_aside(self._replacement.draining)
-        self._buyable: dict[int, bool] = {}
+        self._buyable: dict[SuitableSizes, bool] = {}
         self._stranding = Stranding(self._forecast)
         self._downsizing = Downsizing(self._forecast)
         self._consolidated: consolidation.Cordons | None = None
@@ -146,7 +146,7 @@ class Auto(Strategy):
         return any(not is_out_for_now(self.context, option) for option in options)
 
     def _can_buy(self, shape: Shape) -> bool:
-        if id(shape) not in self._buyable:
-            orders = self._forecast.sizes(shape).orders
-            self._buyable[id(shape)] = any(next(available_options(self.context, order), None) for order in orders)
-        return self._buyable[id(shape)]
+        sizes = self._forecast.sizes(shape)
+        if sizes not in self._buyable:
+            self._buyable[sizes] = any(next(available_options(self.context, order), None) for order in sizes.orders)
+        return self._buyable[sizes]

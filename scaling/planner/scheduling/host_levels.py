@@ -1,0 +1,60 @@
+"""Shares pods out over hosts so that the lowest count of a spread rises, and its ceiling with it.
+
+First fit leaves a zone's last hosts behind whenever a spread over zones holds that zone back. They then keep the
+ceiling down for all, and nodes are bought although there is room. The scheduler favours the emptiest hosts too.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Generic
+
+from scaling.planner.scheduling.fit import AnyNode
+from scaling.planner.scheduling.topology_limits import Spread
+
+
+class _Zone(Generic[AnyNode]):
+    def __init__(self, pods: int, rooms: Iterable[tuple[AnyNode, int]], hosts: Spread) -> None:
+        self.pods = pods
+        # Each host's count now, and the most that it has room to come to.
+        self.hosts = {
+            node: (count := hosts.counts.get(node.site.name, 0), count + room) for node, room in rooms if node.site
+        }
+        self._alike = Counter(self.hosts.values())
+
+    def room_under(self, ceiling: int) -> int:
+        return sum(n * (min(ceiling, most) - count) for (count, most), n in self._alike.items() if count < ceiling)
+
+    def share_out(self, pods: int, level: int, ceiling: int) -> Iterator[tuple[AnyNode, int]]:
+        """Brings every host up to the level. The other pods go by first fit, up to the ceiling."""
+        spare = pods - self.room_under(level)
+        for node, (count, most) in self.hosts.items():
+            base = max(count, level)
+            extra = max(min(most - base, ceiling - base, spare), 0)
+            spare -= extra
+            if base + extra > count:
+                yield node, base + extra - count
+
+
+def level_hosts(
+    pods: int, hosts: Spread, zones: Spread | None, rooms: Mapping[str | None, Iterable[tuple[AnyNode, int]]]
+) -> Iterator[tuple[AnyNode, int]]:
+    """How many pods each node is to take. `rooms` has, by zone, how many it could; without `zones`, under `None`.
+
+    The lowest count rises only until the ceiling has room for the rest, which are left to first fit.
+    """
+    counts = {name: zones.counts.get(name, 0) for name in zones.counts.domains} if zones else {None: 0}
+    parts = [_Zone(count, rooms.get(name, ()), hosts) for name, count in counts.items()]
+    reach = {node.site.name: most for part in parts for node, (_, most) in part.hosts.items() if node.site}
+    highest = min(reach.get(name) or hosts.counts.get(name, 0) for name in hosts.counts.domains)
+    lowest, skew = hosts.counts.lowest(), hosts.rule.max_skew
+    for level in range(lowest, highest + 1):
+        room = {part: part.room_under(level + skew) for part in parts}
+        zone_ceiling = min(part.pods + room[part] for part in parts) + (zones.rule.max_skew if zones else 0)
+        shares = {part: max(min(room[part], zone_ceiling - part.pods), 0) for part in parts}
+        if sum(shares.values()) > pods:
+            shares = {part: part.room_under(level) for part in parts}
+            break
+        if any(shares[part] < part.room_under(level + 1) for part in parts):
+            break
+    for part in parts if level > lowest else ():
+        yield from part.share_out(shares[part], level, level + skew)
