@@ -104,9 +104,11 @@ class Constraints(_KeepsHash):
 
     def __hash__(self) -> int:
         """Constraints are in the keys of several caches, and their selectors are slow to hash."""
-        if not hasattr(self, "_hash"):
+        try:
+            return self._hash
+        except AttributeError:
             object.__setattr__(self, "_hash", hash((self.vm_size, self.groups, self.selectors, self.tolerations)))
-        return self._hash
+            return self._hash
 
     @lru_cache(maxsize=4096)  # noqa: B019 - keeping the instance is the point
     def interned(self) -> "Constraints":

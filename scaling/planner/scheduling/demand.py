@@ -33,12 +33,15 @@ class JobGroup:
     split: tuple["JobGroup", ...] = ()
     # Copies that have a result, by status.
     decided: dict[SchedulingStatus, int] = field(default_factory=lambda: defaultdict(int), init=False)
+    # The first of `parts`, and whether a copy needs several nodes at once.
+    shape: Shape = field(init=False)
+    is_gang: bool = field(init=False)
     _cursor: int = field(default=0, init=False)
     _taken_of_current: int = field(default=0, init=False)
 
-    @property
-    def shape(self) -> Shape:
-        return self.parts[0][0]
+    def __post_init__(self) -> None:
+        self.shape = self.parts[0][0]
+        self.is_gang = self.joined or self.shape.nodes > 1
 
     @property
     def shapes(self) -> list[Shape]:
@@ -50,18 +53,14 @@ class JobGroup:
         return self.split or (self,)
 
     @property
-    def is_gang(self) -> bool:
-        return self.joined or self.shape.nodes > 1
-
-    @property
     def packs_freely(self) -> bool:
         """Whether any number of the jobs may go wherever there is room for them."""
-        return not (self.joined or (shape := self.parts[0][0]).nodes > 1 or shape.topology)
+        return not (self.is_gang or self.shape.topology)
 
     @property
     def goes_by_domain(self) -> bool:
         """Whether these are single pods whose rules look beyond one node."""
-        return self.parts[0][0].topology is not None and not self.is_gang
+        return self.shape.topology is not None and not self.is_gang
 
     def record_result(
         self,
@@ -94,8 +93,8 @@ class JobGroup:
         if self.joined:
             return self.jobs
         first, owed = self._cursor, copies + self._taken_of_current
-        while owed and owed >= self.jobs[self._cursor].count:
-            owed -= self.jobs[self._cursor].count
+        while owed and owed >= (count := self.jobs[self._cursor].count):
+            owed -= count
             self._cursor += 1
         self._taken_of_current = owed
         return self.jobs[first : self._cursor + bool(owed)]
@@ -147,7 +146,7 @@ def group_jobs(context: PlanContext, waiting: Sequence[Job]) -> list[JobGroup]:
     job_groups = [_gang(context, members) for members in gangs.values()]
     for (shape, *_), jobs in alike.items():
         jobs.sort(key=attrgetter("submitted_at"))
-        job_groups.append(JobGroup(((shape, 1),), jobs, sum(job.count for job in jobs)))
+        job_groups.append(JobGroup(((shape, 1),), jobs, sum([job.count for job in jobs])))
     return sorted(job_groups, key=_serving_order)
 
 
@@ -241,7 +240,7 @@ def _serving_order(job_group: JobGroup) -> tuple[object, ...]:
         -first.priority,
         not job_group.is_gang,
         -job_group.shape.resources.worth,
-        -sum(shape.nodes * count for shape, count in job_group.parts),
+        -sum([shape.nodes * count for shape, count in job_group.parts]),
         not job_group.shape.constraints.names_nodes,
         first.submitted_at,
     )

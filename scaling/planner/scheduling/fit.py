@@ -79,7 +79,7 @@ class FitChecker:
         `alone` leaves out the rules that look beyond the node, which placing a pod elsewhere may yet satisfy.
         """
         count = node.free.holds(shape.needs_on(node.vm_size) if shape.resources_by_size else shape.resources)
-        if not count or shape.repels & node.carries or shape.carries & node.repels:
+        if not (count and shape.repels.isdisjoint(node.carries) and shape.carries.isdisjoint(node.repels)):
             return 0
         admitted = (self._by_id.get(id(shape)) or self._file(shape))[0].admitted
         if not (admitted.get(node.kind) or self._admits(shape, node, admitted)):
@@ -88,7 +88,7 @@ class FitChecker:
             count = min(count, node.site.topology.allowance(shape, node.site))
         if shape.whole_node:
             return 0 if node.has_jobs else 1
-        return 1 if count and shape.carries & shape.repels else count
+        return count if shape.repels.isdisjoint(shape.carries) else min(count, 1)
 
     def _admits(self, shape: Shape, node: NodeLike, known: dict[Hashable, bool]) -> bool:
         if (admitted := known.get(node.kind)) is None:

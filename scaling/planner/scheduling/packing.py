@@ -187,12 +187,9 @@ def _pack_arriving(
             started += sim_nodes
 
 
-def _is_arriving(sim_node: SimulatedNode) -> bool:
-    return sim_node.node is not None and sim_node.node.state is NodeState.ARRIVING
-
-
 def record_placement(context: PlanContext, job_group: JobGroup, copies: int, sim_nodes: list[SimulatedNode]) -> None:
-    if awaited := {each.option.pool.name: each.option.pool for each in sim_nodes if _is_arriving(each)}:
+    arriving = NodeState.ARRIVING
+    if awaited := {n.option.pool.name: n.option.pool for n in sim_nodes if n.node and n.node.state is arriving}:
         where = some_of(f"pool {name}, {pool.offering}" for name, pool in awaited.items())
         reason = Reason(ReasonCode.NODES_ARRIVING, f"its nodes are on their way in {where}")
         job_group.record_result(context, copies, SchedulingStatus.ARRIVING, reason, pools=list(awaited))

@@ -70,10 +70,12 @@ class SimulatedNode:
         self.free, self.carries, self.repels, self.placed = copy.free, copy.carries, copy.repels, copy.placed
 
     def place(self, shape: Shape, count: int = 1) -> None:
-        self.free = Resources() if shape.whole_node else self.free.minus(shape.needs_on(self.option.size.name), count)
+        needs = shape.needs_on(self.vm_size) if shape.resources_by_size else shape.resources
+        self.free = Resources() if shape.whole_node else self.free.plus(needs, -count)
         self.placed += count
-        if shape.carries or shape.repels:
-            self.carries |= shape.carries
+        if shape.repels:
             self.repels |= shape.repels
+        if shape.carries:
+            self.carries |= shape.carries
             if self.site:
                 self.site.topology.add_pods(self.site, shape.carries, count)

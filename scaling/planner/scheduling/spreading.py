@@ -25,36 +25,44 @@ class _Cell(Generic[AnyNode]):
     full: dict[tuple[int, int, int], int] = field(default_factory=dict)
 
 
+class _Cells(dict[tuple[str | None, ...], _Cell[AnyNode]]):
+    """By their domains of some topology keys."""
+
+    def __init__(self, keys: tuple[str, ...]) -> None:
+        self._keys = keys
+        # What pods ask for that no node has been found to have left.
+        self.exhausted: set[tuple[int, int, int]] = set()
+
+    def add(self, node: AnyNode) -> None:
+        labels = node.site.profile.label_sets[0] if node.site else {}
+        domains = tuple(map(labels.get, self._keys))
+        if domains not in self:
+            self[domains] = _Cell(dict(zip(self._keys, domains, strict=True)))
+        self[domains].nodes.append(node)
+        self.exhausted.clear()
+
+
 class NodeIndex(Generic[AnyNode]):
     """Nodes by cell, in order of preference. It remembers which are full, so it cannot outlast an undo."""
 
     def __init__(self, fit: FitChecker, nodes: Iterable[AnyNode]) -> None:
         self.fit, self.nodes = fit, list(nodes)
-        self._cells: dict[tuple[str, ...], dict[tuple[str | None, ...], _Cell[AnyNode]]] = {}
+        self._cells: dict[tuple[str, ...], _Cells[AnyNode]] = {}
 
     def add(self, node: AnyNode) -> None:
         self.nodes.append(node)
-        for keys in self._cells:
-            self._file(keys, (node,))
+        for cells in self._cells.values():
+            cells.add(node)
 
     def placer(self, shape: Shape, place: Callable[[AnyNode, Shape, int], None] | None = None) -> "Placer[AnyNode]":
         return Placer(self, shape, place)
 
-    def cells(self, keys: tuple[str, ...]) -> dict[tuple[str | None, ...], _Cell[AnyNode]]:
-        """By their domains of these topology keys."""
+    def cells(self, keys: tuple[str, ...]) -> _Cells[AnyNode]:
         if keys not in self._cells:
-            self._cells[keys] = {}
-            self._file(keys, self.nodes)
+            self._cells[keys] = _Cells(keys)
+            for node in self.nodes:
+                self._cells[keys].add(node)
         return self._cells[keys]
-
-    def _file(self, keys: tuple[str, ...], nodes: Iterable[AnyNode]) -> None:
-        cells = self._cells[keys]
-        for node in nodes:
-            labels = node.site.profile.label_sets[0] if node.site else {}
-            domains = tuple(map(labels.get, keys))
-            if domains not in cells:
-                cells[domains] = _Cell(dict(zip(keys, domains, strict=True)))
-            cells[domains].nodes.append(node)
 
 
 class Placer(Generic[AnyNode]):
@@ -67,7 +75,7 @@ class Placer(Generic[AnyNode]):
         self.placed: dict[AnyNode, int] = {}
         self._least, self._has_begun = least_of(shape), False
         self._limits: Limits | None = None
-        self._cells: dict[tuple[str | None, ...], _Cell[AnyNode]]
+        self._cells: _Cells[AnyNode]
         # By cell: how many of its nodes have been passed over. That holds for one progress of the per-node rules.
         self._passed: dict[_Cell[AnyNode], int] = {}
         self._passed_by_progress: dict[tuple[int, ...], dict[_Cell[AnyNode], int]] = {}
@@ -75,7 +83,7 @@ class Placer(Generic[AnyNode]):
     def place_some(self, pods: int) -> int:
         """Places up to that many more pods, and says how many."""
         limits = self._limits or self._find_limits()
-        if not (pods and limits and self._may_have_room()):
+        if not (pods and limits) or self._least in self._cells.exhausted:
             return 0
         if not limits.narrow:
             return self._place_under(pods, limits, ())
@@ -110,9 +118,6 @@ class Placer(Generic[AnyNode]):
             self._cells = self._index.cells(self._limits.wide_keys)
         return self._limits
 
-    def _may_have_room(self) -> bool:
-        return any(cell.full.get(self._least, 0) < len(cell.nodes) for cell in self._cells.values())
-
     def _place_under(self, pods: int, limits: Limits, narrow: _Ceilings) -> int:
         """Places all that can be placed while the per-node rules' ceilings stay where they are."""
         owed, spread = pods, limits.across_zones
@@ -120,6 +125,8 @@ class Placer(Generic[AnyNode]):
         while owed:
             placed = self._raise_level(owed, spread, narrow) if spread else self._give_turns(owed, limits, narrow)
             if not placed:
+                if all(cell.full.get(self._least) == len(cell.nodes) for cell in self._cells.values()):
+                    self._cells.exhausted.add(self._least)
                 break
             owed -= placed
         return pods - owed
