@@ -24,15 +24,18 @@ class _Zone(Generic[AnyNode]):
     def room_under(self, ceiling: int) -> int:
         return sum(n * (min(ceiling, most) - count) for (count, most), n in self._alike.items() if count < ceiling)
 
-    def share_out(self, pods: int, level: int, ceiling: int) -> Iterator[tuple[AnyNode, int]]:
-        """Brings every host up to the level. The other pods go by first fit, up to the ceiling."""
+    def share_out(self, pods: int) -> Iterator[tuple[AnyNode, int]]:
+        """The emptiest hosts come first. There must be room for the pods."""
+        level = 0
+        while self.room_under(level) < pods and self.room_under(level + 1) <= pods:
+            level += 1
         spare = pods - self.room_under(level)
         for node, (count, most) in self.hosts.items():
-            base = max(count, level)
-            extra = max(min(most - base, ceiling - base, spare), 0)
-            spare -= extra
-            if base + extra > count:
-                yield node, base + extra - count
+            end = min(max(count, level), most)
+            if spare and end == level < most:
+                end, spare = end + 1, spare - 1
+            if end > count:
+                yield node, end - count
 
 
 def level_hosts(
@@ -40,21 +43,24 @@ def level_hosts(
 ) -> Iterator[tuple[AnyNode, int]]:
     """How many pods each node is to take. `rooms` has, by zone, how many it could; without `zones`, under `None`.
 
-    The lowest count rises only until the ceiling has room for the rest, which are left to first fit.
+    It gives none if the lowest count cannot rise or need not: first fit then places as many, and keeps fewer nodes.
     """
     counts = {name: zones.counts.get(name, 0) for name in zones.counts.domains} if zones else {None: 0}
     parts = [_Zone(count, rooms.get(name, ()), hosts) for name, count in counts.items()]
     reach = {node.site.name: most for part in parts for node, (_, most) in part.hosts.items() if node.site}
     highest = min(reach.get(name) or hosts.counts.get(name, 0) for name in hosts.counts.domains)
-    lowest, skew = hosts.counts.lowest(), hosts.rule.max_skew
+    lowest, zone_skew = hosts.counts.lowest(), zones.rule.max_skew if zones else 0
     for level in range(lowest, highest + 1):
-        room = {part: part.room_under(level + skew) for part in parts}
-        zone_ceiling = min(part.pods + room[part] for part in parts) + (zones.rule.max_skew if zones else 0)
-        shares = {part: max(min(room[part], zone_ceiling - part.pods), 0) for part in parts}
-        if sum(shares.values()) > pods:
-            shares = {part: part.room_under(level) for part in parts}
+        room = {part: part.room_under(level + hosts.rule.max_skew) for part in parts}
+        ceiling = min(part.pods + room[part] for part in parts) + zone_skew
+        shares = {part: max(min(room[part], ceiling - part.pods), 0) for part in parts}
+        if sum(shares.values()) >= pods or any(shares[part] < part.room_under(level + 1) for part in parts):
             break
-        if any(shares[part] < part.room_under(level + 1) for part in parts):
-            break
-    for part in parts if level > lowest else ():
-        yield from part.share_out(shares[part], level, level + skew)
+    if level == lowest:
+        return
+    # Each zone keeps what got the hosts to this level, and has more only as far as there are pods for all the zones.
+    due, even = {part: part.room_under(level) for part in parts}, zones.level(pods) if zones else pods
+    while sum(taken := [max(due[part], min(shares[part], even - part.pods)) for part in parts]) > pods:
+        even -= 1
+    for part, share in zip(parts, taken, strict=True):
+        yield from part.share_out(share)
