@@ -53,3 +53,10 @@ def test_first_fit_stops_at_the_node_that_takes_the_last_job(monkeypatch):
     placed, _ = place_jobs(context.fit, JobGroup(((SMALL, 1),), [], 4), [each for _, each in context.existing_nodes])
 
     assert (placed, asked) == (4, {"n0", "n1"})
+
+
+def test_shapes_share_a_representative_unless_what_they_carry_keeps_them_off_an_empty_node():
+    fit, web, api = FitChecker(), replace(SMALL, carries=frozenset({"web"})), replace(SMALL, carries=frozenset({"api"}))
+    assert fit.representative(web) is fit.representative(api) is web
+    shy, loner = replace(api, repels=web.carries), replace(web, repels=web.carries)
+    assert (fit.representative(shy), fit.representative(loner)) == (shy, loner)

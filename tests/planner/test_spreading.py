@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from scaling.model.constraints import HOSTNAME_LABEL, NodeProfile
+from scaling.model.constraints import HOSTNAME_LABEL, Constraints, NodeProfile, Requirement
 from scaling.model.jobs import Shape
 from scaling.model.resources import Resources
 from scaling.model.topology import ZONE_LABELS, SpreadConstraint, TopologyRules
@@ -32,6 +32,11 @@ class Host:
         self.site.topology.add_pods(self.site, shape.carries, count)
 
 
+def placer_of(hosts, *spreads):
+    shape = Shape(resources=Resources(millicpus=1), carries=frozenset({"web"}), topology=TopologyRules(spread=spreads))
+    return NodeIndex(FitChecker(), hosts).placer(shape)
+
+
 def one_at_a_time(hosts, skews, room, pods):
     """How many of the pods find a host, if each takes the emptiest that the spreads allow."""
     on_host, in_zone, room = {host: host.pods for host in hosts}, Counter(), Counter(room)
@@ -50,7 +55,8 @@ def one_at_a_time(hosts, skews, room, pods):
 
 @pytest.mark.parametrize("keys", [[ZONE], [HOSTNAME_LABEL], [ZONE, HOSTNAME_LABEL]], ids=["zones", "hosts", "both"])
 def test_as_many_pods_are_placed_as_one_at_a_time_and_in_a_way_that_the_scheduler_accepts(keys):
-    for seed in range(400):
+    # In the last, what one zone needs for its hosts leaves the others less than an even share.
+    for seed in (*range(400), 9245):
         dice, topology = random.Random(seed), Topology()
         counts, rooms = dice.choice([[0], [0, 0, 1], [2, 3, 5]]), dice.choice([[20], [0, 3, 9], [2, 6, 20]])
         hosts = [
@@ -60,9 +66,7 @@ def test_as_many_pods_are_placed_as_one_at_a_time_and_in_a_way_that_the_schedule
         ]
         dice.shuffle(hosts)
         skews, pods = {key: dice.choice([1, 1, 2, 3]) for key in keys}, dice.randint(1, 80)
-        rules = TopologyRules(spread=tuple(SpreadConstraint("web", key, skew) for key, skew in skews.items()))
-        shape = Shape(resources=Resources(millicpus=1), carries=frozenset({"web"}), topology=rules)
-        placer = NodeIndex(FitChecker(), hosts).placer(shape)
+        placer = placer_of(hosts, *(SpreadConstraint("web", key, skew) for key, skew in skews.items()))
         placed = placer.place_some(pods)
         assert placed == one_at_a_time(hosts, skews, {host: host.room for host in hosts}, pods), seed
         assert placed == sum(placer.placed.values()) == one_at_a_time(hosts, skews, placer.placed, pods), seed
@@ -72,11 +76,16 @@ def test_as_many_pods_are_placed_as_one_at_a_time_and_in_a_way_that_the_schedule
 def test_pods_that_fit_under_the_ceiling_leave_the_last_hosts_empty():
     topology = Topology()
     hosts = [Host(topology, f"host-{number}", "a", 0, 9) for number in range(4)]
-    rules = TopologyRules(spread=(SpreadConstraint("web", HOSTNAME_LABEL, 3),))
-    shape = Shape(resources=Resources(millicpus=1), carries=frozenset({"web"}), topology=rules)
-    placer = NodeIndex(FitChecker(), hosts).placer(shape)
+    placer = placer_of(hosts, SpreadConstraint("web", HOSTNAME_LABEL, 3))
     placer.place_some(6)
     assert placer.placed == {hosts[0]: 3, hosts[1]: 3}
+
+
+def test_a_zone_that_the_spread_does_not_count_takes_no_more_pods_than_there_are():
+    topology = Topology()
+    hosts = [Host(topology, zone, zone, 0, 9) for zone in "ab"]
+    only_b = Constraints(selectors=(((Requirement(ZONE, "In", ("b",)),),),))
+    assert placer_of(hosts, SpreadConstraint("web", ZONE, nodes=only_b)).place_some(4) == 4
 
 
 def test_the_lowest_count_of_many_domains_follows_pods_that_come_and_go():

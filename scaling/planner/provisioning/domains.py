@@ -73,7 +73,7 @@ class _Purchases:
         # The options that each job group has been filling whole nodes of, with how many pods a node takes.
         self._filling: dict[JobGroup, dict[NodeOption, int]] = {job_group: {} for job_group in job_groups}
         self._orders = {each: fitting_orders(context, [each.shape], context.policy.groups) for each in job_groups}
-        self._likeness = cache(self._likeness_of)
+        self._likenesses: dict[NodeOption, Hashable] = {}
         self._plain = cache(lambda job_group: replace(job_group.shape, topology=None))
 
     def run(self) -> None:
@@ -142,13 +142,13 @@ class _Purchases:
         self._filling[job_group][packing.option] = packing.jobs[0][1]
         return packing.option
 
-    def _likeness_of(self, option: NodeOption) -> Hashable:
+    def _likeness(self, option: NodeOption) -> Hashable:
         """Options that are alike in this, as one size's pools in several zones mostly are, pack equally well."""
-        shapes = {
-            id(shape): shape for each in self._job_groups for shape in [self._context.fit.representative(each.shape)]
-        }
-        runs = tuple(self._context.could_run(shape, option) for shape in shapes.values())
-        return option.size.name, option.room, option.marginal_price, runs
+        if option not in self._likenesses:
+            shapes = (self._context.fit.representative(job_group.shape) for job_group in self._job_groups)
+            runs = [self._context.could_run(shape, option) for shape in {id(each): each for each in shapes}.values()]
+            self._likenesses[option] = option.size.name, option.room, option.marginal_price, *runs
+        return self._likenesses[option]
 
     def _is_useful(self, shape: Shape, option: NodeOption) -> bool:
         """`topology_refusal` without the words."""

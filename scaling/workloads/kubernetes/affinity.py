@@ -184,8 +184,9 @@ def _spread(
         selectors=(*(own.selectors if spread.node_affinity_policy == "Honor" else ()), (spread_labels,)),
         tolerations=own.tolerations if spread.node_taints_policy == "Honor" else None,
     ).interned()
-    key = _LIVE + selector.text
-    return selector, SpreadConstraint(key, spread.topology_key, spread.max_skew, spread.min_domains, nodes)
+    # The API server refuses figures below 1 in a pod, but not in the template of a custom resource.
+    max_skew, min_domains = max(spread.max_skew, 1), max(spread.min_domains, 1)
+    return selector, SpreadConstraint(_LIVE + selector.text, spread.topology_key, max_skew, min_domains, nodes)
 
 
 def _like(labels: Mapping[str, str], keys: Iterable[str]) -> Iterator[Requirement]:

@@ -3,8 +3,11 @@
 import pytest
 
 from scaling.planner.scheduling import topology
+from scaling.planner.scheduling.topology_limits import Limits
 from tests.workloads.kubernetes.judge import Judge
-from tests.workloads.kubernetes.random_clusters import NAMESPACES
+from tests.workloads.kubernetes.objects import HOSTNAME, pod, spread
+from tests.workloads.kubernetes.planning import aks_pool
+from tests.workloads.kubernetes.random_clusters import NAMESPACES, Cluster
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
 
@@ -24,8 +27,22 @@ def test_the_scheduler_binds_what_was_planned(judge):
     assert all((judged.bought, judged.evicted, judged.unplaceable))
 
 
+def test_the_scheduler_fills_zones_of_unequal_size_without_a_new_node(judge, monkeypatch):
+    cluster = Cluster(0)
+    cluster.nodes, cluster.pods, cluster.storage = {}, {}, []
+    cluster.pools = [aks_pool(f"z{zone}", zone, nodeLabels={}, nodeTaints=[]) for zone in "123"]
+    for number in range(13):
+        cluster.add_node(f"z{1 + number % 3}")
+    spec = {"topologySpreadConstraints": [spread("web"), spread("web", HOSTNAME, maxSkew=2)], "restartPolicy": "Always"}
+    for name in (f"web-{number}" for number in range(72)):
+        cluster.pods[name] = pod(name, "100m", labels={"app": "web"}, meta={"namespace": "prod"}, **spec)
+    monkeypatch.setattr("tests.workloads.kubernetes.judge.Cluster", lambda _: cluster)
+    judged = judge([0])
+    assert (cluster.waiting(), any(judged.bought.values())) == ([], False)
+
+
 def test_the_judge_notices_a_planner_that_ignores_the_rules(judge, monkeypatch):
-    monkeypatch.setattr(topology.Topology, "_make_limits", lambda *_: [])
+    monkeypatch.setattr(topology.Topology, "_make_limits", lambda *_: Limits())
     monkeypatch.setattr(topology.Topology, "allowance", lambda *_: 1000)
     monkeypatch.setattr("scaling.planner.provisioning.domains._Purchases._share", lambda _, shape, pods: pods)
     judged = judge(range(20))

@@ -14,6 +14,7 @@ from tests.workloads.kubernetes.bridge import aks_node
 from tests.workloads.kubernetes.objects import (
     DISK_ZONE,
     HOSTNAME,
+    REQUIRED,
     ZONE,
     apart_from,
     beside,
@@ -22,6 +23,7 @@ from tests.workloads.kubernetes.objects import (
     controller,
     csi_node,
     disk,
+    expression,
     mounting,
     pod,
     report_of,
@@ -30,6 +32,7 @@ from tests.workloads.kubernetes.objects import (
     waiting,
 )
 from tests.workloads.kubernetes.planning import aks_pool, next_decision, scene_of, started
+from tests.workloads.kubernetes.random_clusters import Cluster
 
 POOLS = [aks_pool(f"z{zone}", zone) for zone in "123"]
 WEB = {"app": "web"}
@@ -242,3 +245,60 @@ def test_zones_of_unequal_size_buy_nothing_while_the_emptiest_hosts_have_room(ma
     hosts = [each for number in range(13) for each in host(f"n{number:02}", 1 + number % 3)]
     rules = spreading(spread("web"), spread("web", HOSTNAME, maxSkew=2))
     assert started(decide(*hosts, *(make(f"web-{n}", "100m", labels=WEB, **rules) for n in range(72)))) == {}
+
+
+@pytest.mark.parametrize("key", [ZONE, HOSTNAME])
+def test_a_spreads_figures_count_as_at_least_one(key):
+    hosts = host("other", 1, full=True)
+    pods = replicas(2, nodeSelector={"agentpool": "z2"}, **spreading(spread("web", key, minDomains=0, maxSkew=-1)))
+    assert started(decide(*hosts, *pods)) == {"z2": 1}
+
+
+def test_a_daemon_that_repels_one_of_two_like_deployments_leaves_the_other_its_node():
+    daemon = controller("DaemonSet", "agent", "100m", affinity=apart_from("web"))
+    decision = decide(daemon, *replicas(1), *replicas(1, labels={"app": "api"}))
+    assert (sum(started(decision).values()), list(unplaced(decision))) == (1, ["default/web-0"])
+
+
+def test_of_two_pools_of_one_size_the_one_that_also_runs_the_next_pods_is_bought():
+    def deployment(app, cpu, *pools):
+        term = {"matchExpressions": [expression("agentpool", "In", *pools)]}
+        affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+        return replicas(40, cpu, {"app": app}, affinity=affinity, **spreading(spread(app, maxSkew=99)))
+
+    decision = decide(*deployment("web", "3", "z1", "z2"), *deployment("api", "500m", "z2", "z3"))
+    assert started(decision) == {"z2": 40}
+
+
+def test_of_two_pools_of_one_size_the_cheaper_is_bought():
+    pools = [aks_pool("regular", "1"), aks_pool("spot", "1", scaleSetPriority="Spot")]
+    pods = replicas(1, tolerations=[{"operator": "Exists"}], **spreading(spread("web")))
+    assert started(decide(*pods, pools=pools)) == {"spot": 1}
+
+
+def test_many_new_hosts_are_bought_for_as_if_they_came_together():
+    """Until each has a pod, they keep the older hosts from taking any."""
+    hosts = [each for number in range(6) for each in host(f"n{number}", 1 if number < 4 else 2)]
+    old = [bound(f"old-{number}", f"n{number}", "0", labels=WEB) for number in range(6)]
+    pods = replicas(180, **spreading(spread("web"), spread("web", HOSTNAME)))
+    assert started(decide(*hosts, *old, *pods, pools=POOLS[:2])) == {"z1": 27, "z2": 29}
+
+
+@pytest.mark.parametrize("number", [282, 425])
+def test_a_few_new_nodes_are_packed_afresh_as_the_next_cycle_will_pack_them(number):
+    cluster = Cluster(number)
+    assert started(decide(*cluster.objects(), pools=cluster.pools))
+
+
+@pytest.mark.parametrize("rules", [{}, spreading(spread("web", maxSkew=9))], ids=["alone", "with a spread"])
+def test_pods_with_affinity_to_each_other_do_not_overflow_to_a_second_node(rules):
+    decision = decide(*host("a", 1), *host("b", 1), *replicas(5, affinity=beside("web"), **rules))
+    assert (started(decision), len(unplaced(decision))) == ({}, 2)
+
+
+def test_a_zone_spread_does_not_fall_back_to_a_pool_without_a_zone():
+    group = {"pools": ["z1"], "vm_sizes": [D4], "zones": ["1", "none"], "max_nodes": 9}
+    full = Hold(code="ZonalAllocationFailed", until=NOW + timedelta(minutes=5), zones=("1",))
+    for rules, bought in (({}, 1), (spreading(spread("web")), 0)):
+        snapshot, policy = scene_of(POOLS[:1], replicas(1, **rules), {"all": group})
+        assert sum(started(plan(replace(snapshot, holds=(full,)), policy)).values()) == bought
