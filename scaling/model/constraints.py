@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Literal
 
 GROUP_LABEL = "poolcast/group"
@@ -81,15 +80,8 @@ class NodeProfile:
 Term = tuple[Requirement, ...]
 
 
-class _KeepsHash:
-    """The slot is no field, so it is never stored, copied or compared."""
-
-    __slots__ = ("_hash",)
-    _hash: int
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Constraints(_KeepsHash):
+class Constraints:
     vm_size: str | None = None
     # Empty means any group.
     groups: tuple[str, ...] = ()
@@ -101,19 +93,6 @@ class Constraints(_KeepsHash):
     one_pool: bool = True
     # Where the rest of its role runs already.
     preferred_pools: tuple[str, ...] = ()
-
-    def __hash__(self) -> int:
-        """Constraints are in the keys of several caches, and their selectors are slow to hash."""
-        try:
-            return self._hash
-        except AttributeError:
-            object.__setattr__(self, "_hash", hash((self.vm_size, self.groups, self.selectors, self.tolerations)))
-            return self._hash
-
-    @lru_cache(maxsize=4096)  # noqa: B019 - keeping the instance is the point
-    def interned(self) -> "Constraints":
-        """The same object for all that are equal, which makes them quick to compare."""
-        return self
 
     @property
     def names_nodes(self) -> bool:

@@ -30,7 +30,7 @@ class _Cells(dict[tuple[str | None, ...], _Cell[AnyNode]]):
 
     def __init__(self, keys: tuple[str, ...]) -> None:
         self._keys = keys
-        # What pods ask for that no node has been found to have left.
+        # The requests that every node has been found too full for.
         self.exhausted: set[tuple[int, int, int]] = set()
 
     def add(self, node: AnyNode) -> None:
@@ -143,15 +143,12 @@ class Placer(Generic[AnyNode]):
                 if count + room < level:
                     level = count + room
                 behind.append(count)
-        spare = pods
-        for count in behind:
-            if count < level:
-                spare -= level - count
-        placed = 0
+        # What the level leaves over goes to the first cells, as far as the skew allows.
+        placed, spare = 0, pods - sum([level - count for count in behind if count < level])
         for (name,), cell in self._cells.items():
             short = level - counts.get(name or "", 0)
             due = short if short > 0 and cell in found else 0
-            if (most := short + skew if short + skew < due + spare else due + spare) > 0:
+            if (most := min(short + skew, due + spare)) > 0:
                 taken = self._fill(found[cell] if cell in found else self._openings(cell, most, narrow)[1], most)
                 placed, spare = placed + taken, spare + due - taken
         return placed

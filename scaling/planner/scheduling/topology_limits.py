@@ -172,8 +172,9 @@ class Limits:
                 self.narrow += (limit,)
             else:
                 self.wide += (limit,)
-                self.wide_keys += (limit.topology_key,)
-        # A spread that is alone of its width lets many pods be placed at once. Any wide key stands for zones here.
+                self.wide_keys += () if limit.topology_key in self.wide_keys else (limit.topology_key,)
+        # A spread that is the only narrow or the only wide rule lets many pods be placed at once, unless they have
+        # affinity. Zones stand for any wide domains here.
         self.across_hosts: Spread | None = None
         self.across_zones: Spread | None = None
         for spread in () if affinities else spreads:

@@ -115,16 +115,15 @@ class PodShapes:
             # A port bound to every address clashes with any use of it; one bound to one address, with fewer.
             carries |= {port, f"{port}@{address}"}
             repels |= {f"{port}@", f"{port}@{address}"} if address else {port}
-        constraints = replace(
-            needs.constraints,
-            selectors=needs.constraints.selectors + selectors,
-            tolerations=(*(needs.constraints.tolerations or ()), *self._outlasted),
-            # A pool is best kept to one zone, so a gang that must be in several needs several pools.
-            one_pool=not (topology and topology.parts_domains(carries)),
-        )
         return Shape(
             resources=needs.resources.with_extended(disks)._replace(claims=claims),
-            constraints=constraints.interned(),
+            constraints=replace(
+                needs.constraints,
+                selectors=needs.constraints.selectors + selectors,
+                tolerations=(*(needs.constraints.tolerations or ()), *self._outlasted),
+                # A pool is best kept to one zone, so a gang that must be in several needs several pools.
+                one_pool=not (topology and topology.parts_domains(carries)),
+            ),
             carries=frozenset(carries),
             repels=frozenset(repels),
             topology=topology,
