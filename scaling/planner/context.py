@@ -90,6 +90,16 @@ class PlanContext:
                 sim_nodes[-1].site = self.sites.topology.sites.get(node.name) if self.sites else None
         return sim_nodes
 
+    @cached_property
+    def unused_nodes(self) -> list[SimulatedNode]:
+        """The ready nodes that Poolcast asked for, and on which nothing runs or is about to."""
+        return [
+            sim_node
+            for node, sim_node in self.existing_nodes
+            if node.state is NodeState.READY and node.requested_at
+            if not (node.occupancy.running or node.occupancy.movable or node.occupancy.pins)
+        ]
+
     def could_run(self, shape: Shape, option: NodeOption) -> bool:
         """Whether a new node of this option could run one such job, or one member of such a gang."""
         empty = self._empty.get(option) or self._empty.setdefault(option, SimulatedNode.new(option))

@@ -1,16 +1,17 @@
 """Buys for pods with affinity or spread, a node at a time, in the domains that their rules call for."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
+from operator import attrgetter
 
 from scaling.model.constraints import HOSTNAME_LABEL
 from scaling.model.jobs import Shape
-from scaling.model.nodes import NodeState
 from scaling.model.topology import ZONE_LABELS
 from scaling.planner.context import PlanContext, Purchase
+from scaling.planner.provisioning.balanced_zones import nodes_in_known_zones
 from scaling.planner.provisioning.options import FallbackOrder
 from scaling.planner.provisioning.selection import best_options, fitting_orders
 from scaling.planner.scheduling.demand import JobGroup
@@ -27,6 +28,10 @@ _MAX_ROUNDS = 4
 # With so few nodes, one that the next cycle would find missing is worth a further round to find now.
 _FEW_NODES = 32
 _MAX_COMPANIONS = 32
+
+_Placers = dict[JobGroup, Placer[SimulatedNode]]
+# The pods that have no node yet.
+_Owed = dict[Placer[SimulatedNode], int]
 
 
 def scale_up_by_domain(context: PlanContext, job_groups: Sequence[JobGroup]) -> None:
@@ -60,10 +65,8 @@ def _has_zones(context: PlanContext, option: NodeOption) -> bool:
 
 def _stray_node(context: PlanContext, shape: Shape, option: NodeOption) -> SimulatedNode | None:
     """An empty node of the pool, in a zone that has too many. Azure leaves the balance when a zone is out of room."""
-    ready = (each for node, each in context.existing_nodes if each.option is option and node.state is NodeState.READY)
-    empty = (each for each in ready if each.node and not each.has_jobs and not each.node.occupancy.movable)
-    unused = (each for each in empty if each.node and not each.node.occupancy.pins and each.node.requested_at)
-    return next((each for each in unused if context.fit.count(shape, each, alone=True)), None)
+    empty = (each for each in context.unused_nodes if each.option is option and not each.placed)
+    return next((each for each in empty if context.fit.count(shape, each, alone=True)), None)
 
 
 class _Purchases:
@@ -92,7 +95,7 @@ class _Purchases:
                 break
         self._record(placers)
 
-    def _place_and_buy(self, trial: Trial[SimulatedNode]) -> dict[JobGroup, Placer[SimulatedNode]]:
+    def _place_and_buy(self, trial: Trial[SimulatedNode]) -> _Placers:
         index = NodeIndex(self._context.fit, self._existing + self._context.new_nodes)
         placers = {job_group: index.placer(job_group.shape, trial.place) for job_group in self._job_groups}
         owed = {placer: job_group.left for job_group, placer in placers.items()}
@@ -101,33 +104,47 @@ class _Purchases:
             bought = False
             for job_group, placer in placers.items():
                 owed[placer] -= placer.place_some(owed[placer])
-                purchase = None
-                while owed[placer] and (option := self._choose(job_group, placers, owed)):
-                    purchase = purchase or Purchase(1, job_group.describe(job_group.left))
-                    index.add(*self._context.add_purchase(option, purchase))
+                purpose = ""
+                while owed[placer] and (choice := self._next_nodes(job_group, placers, owed)):
+                    option, nodes = choice
+                    purpose = purpose or job_group.describe(job_group.left)
+                    for sim_node in self._context.add_purchase(option, Purchase(nodes, purpose, indivisible=nodes > 1)):
+                        index.add(sim_node)
                     if not (placed := placer.place_some(owed[placer])):
                         break
                     owed[placer] -= placed
                     bought = True
         return placers
 
-    def _choose(
-        self,
-        job_group: JobGroup,
-        placers: dict[JobGroup, Placer[SimulatedNode]],
-        owed: dict[Placer[SimulatedNode], int],
-    ) -> NodeOption | None:
+    def _next_nodes(self, job_group: JobGroup, placers: _Placers, owed: _Owed) -> tuple[NodeOption, int] | None:
+        """One node, or where no single node would do, several of a pool that spans zones."""
+        if option := self._choose(job_group, placers, owed):
+            return option, 1
+        context, placer = self._context, placers[job_group]
+
+        def spans_zones(option: NodeOption) -> bool:
+            return len(option.pool.offering.zones) > 1 and not _zone_in_doubt(context, job_group.shape, option)
+
+        for option in sorted(self._best(job_group, spans_zones), key=attrgetter("marginal_price")):
+            if nodes := nodes_in_known_zones(context, option, placer, owed[placer]):
+                return option, nodes
+        return None
+
+    def _best(self, job_group: JobGroup, is_allowed: Callable[[NodeOption], bool]) -> list[NodeOption]:
+        orders = [
+            FallbackOrder(order.size, order.tier, allowed)
+            for order in self._orders[job_group]
+            if (allowed := tuple(filter(is_allowed, order.options)))
+        ]
+        return best_options(self._context, orders)
+
+    def _choose(self, job_group: JobGroup, placers: _Placers, owed: _Owed) -> NodeOption | None:
         context, shape = self._context, job_group.shape
         for option, pods in self._filling[job_group].items():
             share = self._share(shape, owed[placers[job_group]])
             if pods <= share and self._is_useful(shape, option) and context.limits.remaining(option):
                 return option
-        orders = [
-            FallbackOrder(order.size, order.tier, allowed)
-            for order in self._orders[job_group]
-            if (allowed := tuple([each for each in order.options if self._is_useful(shape, each)]))
-        ]
-        options = best_options(context, orders)
+        options = self._best(job_group, partial(self._is_useful, shape))
         if len({self._likeness(option) for option in options}) < 2:
             return options[0] if options else None
         # Each stands for the pods that one node can expect, so that the size is chosen as for any other jobs.
@@ -168,7 +185,7 @@ class _Purchases:
             taken[option] = sim_node.placed
         return [option for option in options if taken[option] == max(taken.values())]
 
-    def _record(self, placers: dict[JobGroup, Placer[SimulatedNode]]) -> None:
+    def _record(self, placers: _Placers) -> None:
         bought_for: dict[NodeOption, dict[JobGroup, int]] = defaultdict(lambda: defaultdict(int))
         for job_group, placer in placers.items():
             first = next((sim_node.option for sim_node in placer.placed if sim_node.node is None), None)

@@ -14,6 +14,7 @@ from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.scheduling.topology import Site, Topology
 
 _ZONE = ZONE_LABELS[0]
+_MAX_NODES_A_ZONE = 3
 
 
 class Sites:
@@ -67,6 +68,12 @@ class Sites:
         if why and len(option.pool.offering.zones) > 1:
             return f"{why} (Azure chooses the zone of a node in pool {option.pool.name})"
         return why
+
+    def balancing_counts(self, option: NodeOption) -> list[int]:
+        """The first few numbers of new nodes for which it is certain how many each of the pool's zones gets."""
+        sizes = [self._zones[option][labels.get(_ZONE)] for labels in option.node_template.profile.label_sets]
+        levels = range(min(sizes) + 1, min(sizes) + 1 + _MAX_NODES_A_ZONE)
+        return [sum(max(level - size, 0) for size in sizes) for level in levels]
 
     def _next_sites(self, option: NodeOption) -> list[Site]:
         """A scale set keeps its zones balanced, so the next node lands in one of those that have the fewest."""

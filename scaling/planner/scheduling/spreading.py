@@ -110,6 +110,13 @@ class Placer(Generic[AnyNode]):
         self._passed = self._passed_by_progress.setdefault((ceiling,), {})
         return self._place_under(1, limits, [(hosts, ceiling)]) > 0
 
+    def open_nodes(self, pods: int) -> list[AnyNode]:
+        """The nodes that so many more pods would go to in each cell, if the wide rules let them."""
+        if not self._limits:
+            return []
+        ceilings = [(limit, limit.ceiling()) for limit in self._limits.narrow]
+        return [node for cell in self._cells.values() for node, _ in self._openings(cell, pods, ceilings)[1]]
+
     def _find_limits(self) -> Limits | None:
         """The topology is reached through a node, so there are no limits before there is one."""
         if self._index.nodes:

@@ -302,3 +302,28 @@ def test_a_zone_spread_does_not_fall_back_to_a_pool_without_a_zone():
     for rules, bought in (({}, 1), (spreading(spread("web")), 0)):
         snapshot, policy = scene_of(POOLS[:1], replicas(1, **rules), {"all": group})
         assert sum(started(plan(replace(snapshot, holds=(full,)), policy)).values()) == bought
+
+
+@pytest.mark.parametrize(
+    ("pods", "ahead", "max_nodes", "bought"),
+    [(90, 1, 99, 30), (90, 1, 11, 6), (2, 1, 99, 0), (90, 9, 99, 0)],
+    ids=["a backlog", "under a limit", "too few for the zone that is ahead", "a zone too far ahead"],
+)
+def test_a_pool_that_spans_zones_grows_in_all_of_them_if_the_pods_need_every_node(pods, ahead, max_nodes, bought):
+    hosts = [aks_node(f"n{zone}", "all", D4, zone, "regular", {}, ()) for zone in "123"]
+    jobs = [bound(f"job-{zone}", f"n{zone}", "3800m") for zone in "123"]
+    old = [bound(f"old-{number}", "n1", "0", labels=WEB) for number in range(ahead)]
+    groups = {"all": {"pools": ["all"], "make_pools": False, "max_nodes": max_nodes}}
+    items = [*hosts, *jobs, *old, *replicas(pods, **spreading(spread("web")))]
+    scene = scene_of([aks_pool("all", "123")], items, groups)
+    counts = started(plan(*scene))
+    assert (counts.get("all", 0), started(next_decision(*scene, counts))) == (bought, {})
+
+
+def test_a_pool_that_spans_zones_is_not_grown_again_while_its_new_node_stands_in_the_wrong_zone():
+    hosts = [aks_node(name, "all", D4, name[0], "regular", {}, ()) for name in ("1-old", "2-old", "2-new")]
+    pods = [bound("job-1", "1-old", "3800m"), bound("job-2", "2-old", "3800m", labels=WEB)]
+    snapshot, policy = scene_of([aks_pool("all", "12")], [*hosts, *pods, *replicas(1, **spreading(spread("web")))])
+    assert started(plan(snapshot, policy)) == {"all": 1}
+    asked_for = tuple(replace(node, requested_at=NOW) for node in snapshot.nodes)
+    assert "cannot use 2-new" in unplaced(plan(replace(snapshot, nodes=asked_for), policy))["default/web-0"]
