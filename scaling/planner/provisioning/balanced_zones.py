@@ -1,7 +1,7 @@
 """Buys from a pool that spans zones when its next node might land where the pods cannot go.
 
 Azure chooses each node's zone, but keeps the zones balanced: of the next three nodes of a balanced pool, each zone gets
-one. So several nodes together are no gamble, and they are bought if the pods need every one of them.
+one. The zones of such a batch are certain, and it is bought if the pods need every node of it.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,22 @@ from scaling.planner.context import PlanContext, Purchase
 from scaling.planner.scheduling.node_template import NodeOption
 from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.scheduling.spreading import NodeIndex, Placer, Trial
+from scaling.planner.scheduling.topology_limits import Spread
 
 
-def nodes_in_known_zones(context: PlanContext, option: NodeOption, placer: Placer[SimulatedNode], pods: int) -> int:
-    """The fewest new nodes whose zones are certain and which that many more pods all need; 0 if there are none."""
-    counts = context.sites.balancing_counts(option) if context.sites else []
-    counts = [count for count in counts if count <= min(pods, context.limits.remaining(option))]
+def batch_sizes(context: PlanContext, option: NodeOption, shape: Shape) -> list[int]:
+    """The batches to consider, smallest first."""
+    if not context.sites or len(option.pool.offering.zones) < 2:
+        return []
+    # A new host in the zone that is ahead gets no pod at first, and would lower the ceiling of a spread over hosts.
+    hosts = (each for each in context.sites.topology.limits(shape).per_node if isinstance(each, Spread))
+    return [] if any(spread.counts.lowest() for spread in hosts) else context.sites.balancing_counts(option)
+
+
+def batch_size(context: PlanContext, option: NodeOption, placer: Placer[SimulatedNode], pods: int) -> int:
+    """The smallest batch in which each node lets more of the pods be placed, or 0 if there is none."""
+    most = min(pods, context.limits.remaining(option), (option.rule and option.rule.scale_step_size) or pods)
+    counts = [count for count in batch_sizes(context, option, placer.shape) if count <= most]
     shape, others = placer.shape, placer.open_nodes(pods) if counts else []
     for count in counts:
         new = context.add_purchase(option, Purchase(count, ""))

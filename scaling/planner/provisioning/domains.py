@@ -1,22 +1,21 @@
-"""Buys for pods with affinity or spread, a node at a time, in the domains that their rules call for."""
+"""Buys for pods with affinity or spread in the domains that their rules call for, placing pods after each purchase."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
-from operator import attrgetter
 
 from scaling.model.constraints import HOSTNAME_LABEL
 from scaling.model.jobs import Shape
 from scaling.model.topology import ZONE_LABELS
 from scaling.planner.context import PlanContext, Purchase
-from scaling.planner.provisioning.balanced_zones import nodes_in_known_zones
+from scaling.planner.provisioning.balanced_zones import batch_size
 from scaling.planner.provisioning.options import FallbackOrder
 from scaling.planner.provisioning.selection import best_options, fitting_orders
 from scaling.planner.scheduling.demand import JobGroup
 from scaling.planner.scheduling.node_template import NodeOption
-from scaling.planner.scheduling.packing import choosiest_first, record_placer, record_purchases, usable_nodes
+from scaling.planner.scheduling.packing import choosiest_first, record_placer, record_purchase, usable_nodes
 from scaling.planner.scheduling.placement import best_packing
 from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.scheduling.sites import Sites
@@ -25,7 +24,7 @@ from scaling.planner.scheduling.topology_limits import Spread
 
 # Whatever is still wrong after this many rounds is left to the next cycle, which sees the nodes arriving.
 _MAX_ROUNDS = 4
-# With so few nodes, one that the next cycle would find missing is worth a further round to find now.
+# Up to this many new nodes, any new domain causes another round: it is quick, and may find a node missing.
 _FEW_NODES = 32
 _MAX_COMPANIONS = 32
 
@@ -44,10 +43,11 @@ def topology_refusal(context: PlanContext, shape: Shape, option: NodeOption) -> 
     """Why the pod's topology rules make it useless to buy the option's next node."""
     if not (context.sites and shape.topology):
         return None
-    return context.sites.refusal(shape, option) or _zone_in_doubt(context, shape, option)
+    return context.sites.refusal(shape, option) or _zone_refusal(context, shape, option)
 
 
-def _zone_in_doubt(context: PlanContext, shape: Shape, option: NodeOption) -> str | None:
+def _zone_refusal(context: PlanContext, shape: Shape, option: NodeOption) -> str | None:
+    """Why a pod with a rule over zones cannot rely on a pool that has none, or several."""
     pool = option.pool
     if len(pool.offering.zones) != 1 and shape.topology and not shape.topology.topology_keys.isdisjoint(ZONE_LABELS):
         if pool.made_for and not pool.offering.zones and _has_zones(context, option):
@@ -93,7 +93,8 @@ class _Purchases:
             # Counts that are all within the skew hold whatever the minimum is.
             if not any(is_small or max(each.counts.values(), default=0) > each.rule.max_skew for each in grown):
                 break
-        self._record(placers)
+        for job_group, placer in placers.items():
+            self._record(job_group, placer)
 
     def _place_and_buy(self, trial: Trial[SimulatedNode]) -> _Placers:
         index = NodeIndex(self._context.fit, self._existing + self._context.new_nodes)
@@ -120,13 +121,17 @@ class _Purchases:
         """One node, or where no single node would do, several of a pool that spans zones."""
         if option := self._choose(job_group, placers, owed):
             return option, 1
-        context, placer = self._context, placers[job_group]
+        context, shape, placer = self._context, job_group.shape, placers[job_group]
 
         def spans_zones(option: NodeOption) -> bool:
-            return len(option.pool.offering.zones) > 1 and not _zone_in_doubt(context, job_group.shape, option)
+            return len(option.pool.offering.zones) > 1 and not _zone_refusal(context, shape, option)
 
-        for option in sorted(self._best(job_group, spans_zones), key=attrgetter("marginal_price")):
-            if nodes := nodes_in_known_zones(context, option, placer, owed[placer]):
+        def price_per_pod(option: NodeOption) -> float:
+            room = context.fit.count(shape, SimulatedNode.new(option))
+            return option.marginal_price / min(room, self._share(shape, owed[placer]))
+
+        for option in sorted(self._best(job_group, spans_zones), key=price_per_pod):
+            if nodes := batch_size(context, option, placer, owed[placer]):
                 return option, nodes
         return None
 
@@ -168,8 +173,8 @@ class _Purchases:
         return self._likenesses[option]
 
     def _is_useful(self, shape: Shape, option: NodeOption) -> bool:
-        """`topology_refusal` without the words."""
-        return self._sites.allows(shape, option) and not _zone_in_doubt(self._context, shape, option)
+        """Whether `topology_refusal` would find nothing. It is quicker, since it words no reason."""
+        return self._sites.allows(shape, option) and not _zone_refusal(self._context, shape, option)
 
     def _share(self, shape: Shape, pods: int) -> int:
         return min(limit.share(pods) for limit in self._sites.topology.limits(shape).all)
@@ -185,15 +190,14 @@ class _Purchases:
             taken[option] = sim_node.placed
         return [option for option in options if taken[option] == max(taken.values())]
 
-    def _record(self, placers: _Placers) -> None:
-        bought_for: dict[NodeOption, dict[JobGroup, int]] = defaultdict(lambda: defaultdict(int))
-        for job_group, placer in placers.items():
-            first = next((sim_node.option for sim_node in placer.placed if sim_node.node is None), None)
-            if first:
-                for sim_node, pods in placer.placed.items():
-                    # The pods that go to nodes which are here already can do so only once the new ones have theirs.
-                    bought_for[first if sim_node.node else sim_node.option][job_group] += pods
-            else:
-                record_placer(self._context, job_group, placer)
-        for option, copies in bought_for.items():
-            record_purchases(self._context, copies, [option])
+    def _record(self, job_group: JobGroup, placer: Placer[SimulatedNode]) -> None:
+        first = next((sim_node.option for sim_node in placer.placed if sim_node.node is None), None)
+        if first is None:
+            record_placer(self._context, job_group, placer)
+            return
+        by_option: dict[NodeOption, int] = defaultdict(int)
+        for sim_node, pods in placer.placed.items():
+            # The pods that go to nodes which are here already can do so only once the new ones have theirs.
+            by_option[first if sim_node.node else sim_node.option] += pods
+        for option, pods in by_option.items():
+            record_purchase(self._context, job_group, pods, option)

@@ -10,6 +10,7 @@ from scaling.model.pools import MAX_NODES_PER_POOL
 from scaling.model.reasons import ReasonCode
 from scaling.model.resources import format_amount
 from scaling.planner.context import PlanContext
+from scaling.planner.provisioning.balanced_zones import batch_sizes
 from scaling.planner.provisioning.domains import topology_refusal
 from scaling.planner.provisioning.gangs import GangTrial, candidates_for, offer_of
 from scaling.planner.provisioning.options import FallbackOrder
@@ -43,11 +44,13 @@ def _explanation(context: PlanContext, job_group: JobGroup) -> tuple[SchedulingS
     if not (orders := fitting_orders(context, shapes, context.policy.groups)):
         text = next(filter(None, (misfit(context, shape) for shape in shapes)), "no one pool fits all of its gang")
         return SchedulingStatus.IMPOSSIBLE, [Reason(ReasonCode.MISFIT, text)], text
-    rule = None
+    rule, batch_limits = None, []
     if any(shape.topology for shape in shapes):
+        batch_limits = [] if job_group.is_gang else _limits_on_batches(context, job_group, orders)
         orders, rule = _within_rules(context, job_group, orders)
     # One reason a size is enough: a limit that stops a size stops it in every zone.
     by_size = [_why_blocked(context, job_group, order.options) for order in orders]
+    by_size += [batch_limits] if rule and batch_limits else []
     text = some_of((some_of((reason.text for reason in each), 4, "; ") for each in by_size), 3, "; ")
     if rule:
         text = f"{rule.text}; {text or 'no group has a pool where that holds'}"
@@ -71,6 +74,17 @@ def _within_rules(
     left = (replace(order, options=tuple(o for o in order.options if not refusals[o])) for order in orders)
     why = next(filter(None, refusals.values()), None)
     return [order for order in left if order.options], Reason(ReasonCode.TOPOLOGY, why) if why else None
+
+
+def _limits_on_batches(context: PlanContext, job_group: JobGroup, orders: Sequence[FallbackOrder]) -> list[Reason]:
+    """The limits that keep a pool which spans zones from getting a node in each."""
+    return [
+        context.limits.refusal(option, nodes)
+        for order in orders
+        for option in order.options
+        for nodes in batch_sizes(context, option, job_group.shape)[:1]
+        if context.limits.remaining(option) < nodes <= job_group.left
+    ]
 
 
 def _gang_refusal(context: PlanContext, job_group: JobGroup, option: NodeOption) -> str | None:

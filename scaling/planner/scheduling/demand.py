@@ -72,7 +72,7 @@ class JobGroup:
         pools: Sequence[str] = (),
     ) -> list[Job]:
         """Gives the oldest copies their result, and returns their jobs. `text` sums up several reasons."""
-        decided = self.take(copies, status)
+        decided = self._take(copies, status)
         holds = [reason.hold for reason in reasons if reason.hold]
         context.results.append(
             SchedulingResult(
@@ -86,8 +86,8 @@ class JobGroup:
         )
         return decided
 
-    def take(self, copies: int, status: SchedulingStatus) -> list[Job]:
-        """The jobs of the oldest copies that have no result. The caller gives them one."""
+    def _take(self, copies: int, status: SchedulingStatus) -> list[Job]:
+        """The jobs of the oldest copies that have no result."""
         self.left -= copies
         self.decided[status] += copies
         if self.joined:

@@ -52,7 +52,7 @@ def least_of(shape: Shape) -> tuple[int, int, int]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Alike:
+class _LikeShapes:
     """Shapes that ask the same of a node. A thousand Deployments that differ only in their selectors have one."""
 
     first: Shape
@@ -65,13 +65,13 @@ class FitChecker:
 
     def __init__(self, daemons: Iterable[Shape] = ()) -> None:
         self._daemons_repel = frozenset(key for daemon in daemons for key in daemon.repels)
-        self._by_needs: dict[Hashable, _Alike] = {}
+        self._by_needs: dict[Hashable, _LikeShapes] = {}
         # Hashing a shape is slow, so the key is its id. The value keeps the shape alive, and so the id unique.
-        self._by_id: dict[int, tuple[_Alike, Shape]] = {}
+        self._by_id: dict[int, tuple[_LikeShapes, Shape]] = {}
 
     def representative(self, shape: Shape) -> Shape:
-        """The first shape seen that every empty node takes as many of as of this one, topology apart."""
-        return (self._by_id.get(id(shape)) or self._file(shape))[0].first
+        """The first shape seen that fits every empty node exactly as this one does, leaving out topology rules."""
+        return (self._by_id.get(id(shape)) or self._register(shape))[0].first
 
     def count(self, shape: Shape, node: NodeLike, *, alone: bool = False) -> int:
         """How many more such pods the node takes now, by resources, host ports, taints, selectors and topology.
@@ -81,7 +81,7 @@ class FitChecker:
         count = node.free.holds(shape.needs_on(node.vm_size) if shape.resources_by_size else shape.resources)
         if not (count and shape.repels.isdisjoint(node.carries) and shape.carries.isdisjoint(node.repels)):
             return 0
-        admitted = (self._by_id.get(id(shape)) or self._file(shape))[0].admitted
+        admitted = (self._by_id.get(id(shape)) or self._register(shape))[0].admitted
         if not (admitted.get(node.kind) or self._admits(shape, node, admitted)):
             return 0
         if shape.topology and node.site and not alone:
@@ -97,8 +97,8 @@ class FitChecker:
                 known[node.kind] = admitted
         return admitted
 
-    def _file(self, shape: Shape) -> tuple[_Alike, Shape]:
+    def _register(self, shape: Shape) -> tuple[_LikeShapes, Shape]:
         clashes = shape.carries & (shape.repels | self._daemons_repel)
         needs = shape.resources, shape.resources_by_size, shape.constraints, shape.whole_node, shape.repels, clashes
-        alike = self._by_needs.get(needs) or self._by_needs.setdefault(needs, _Alike(shape, {}))
+        alike = self._by_needs.get(needs) or self._by_needs.setdefault(needs, _LikeShapes(shape, {}))
         return self._by_id.setdefault(id(shape), (alike, shape))

@@ -43,24 +43,24 @@ def level_hosts(
 ) -> Iterator[tuple[AnyNode, int]]:
     """How many pods each node is to take. `rooms` has, by zone, how many it could; without `zones`, under `None`.
 
-    It gives none if the lowest count cannot rise or need not: first fit then places as many, and keeps fewer nodes.
+    Nothing is yielded if the ceiling has room for all the pods, or cannot rise. First fit then uses fewer nodes.
     """
     counts = {name: zones.counts.get(name, 0) for name in zones.counts.domains} if zones else {None: 0}
-    parts = [_Zone(count, rooms.get(name, ()), hosts) for name, count in counts.items()]
-    reach = {node.site.name: most for part in parts for node, (_, most) in part.hosts.items() if node.site}
-    highest = min(reach.get(name) or hosts.counts.get(name, 0) for name in hosts.counts.domains)
+    every_zone = [_Zone(count, rooms.get(name, ()), hosts) for name, count in counts.items()]
+    when_full = {node.site.name: most for zone in every_zone for node, (_, most) in zone.hosts.items() if node.site}
+    highest = min(when_full.get(name) or hosts.counts.get(name, 0) for name in hosts.counts.domains)
     lowest, zone_skew = hosts.counts.lowest(), zones.rule.max_skew if zones else 0
     for level in range(lowest, highest + 1):
-        room = {part: part.room_under(level + hosts.rule.max_skew) for part in parts}
-        ceiling = min(part.pods + room[part] for part in parts) + zone_skew
-        shares = {part: max(min(room[part], ceiling - part.pods), 0) for part in parts}
-        if sum(shares.values()) >= pods or any(shares[part] < part.room_under(level + 1) for part in parts):
+        room = {zone: zone.room_under(level + hosts.rule.max_skew) for zone in every_zone}
+        ceiling = min(zone.pods + room[zone] for zone in every_zone) + zone_skew
+        shares = {zone: max(min(room[zone], ceiling - zone.pods), 0) for zone in every_zone}
+        if sum(shares.values()) >= pods or any(shares[zone] < zone.room_under(level + 1) for zone in every_zone):
             break
     if level == lowest:
         return
     # Each zone keeps what got the hosts to this level, and has more only as far as there are pods for all the zones.
-    due, even = {part: part.room_under(level) for part in parts}, zones.level(pods) if zones else pods
-    while sum(taken := [max(due[part], min(shares[part], even - part.pods)) for part in parts]) > pods:
-        even -= 1
-    for part, share in zip(parts, taken, strict=True):
-        yield from part.share_out(share)
+    least, zone_level = {zone: zone.room_under(level) for zone in every_zone}, zones.level(pods) if zones else pods
+    while sum(taken := [max(least[zone], min(shares[zone], zone_level - zone.pods)) for zone in every_zone]) > pods:
+        zone_level -= 1
+    for zone, share in zip(every_zone, taken, strict=True):
+        yield from zone.share_out(share)

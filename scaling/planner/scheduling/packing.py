@@ -2,11 +2,11 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice, permutations
 
-from scaling.model.decision import SchedulingResult, SchedulingStatus
+from scaling.model.decision import SchedulingStatus
 from scaling.model.jobs import JobLocation
 from scaling.model.nodes import CordonState, NodeState
 from scaling.model.pools import PoolState
@@ -207,19 +207,11 @@ def requested_in(options: Sequence[NodeOption]) -> Reason:
 
 
 def record_purchase(context: PlanContext, job_group: JobGroup, copies: int, *options: NodeOption) -> None:
-    record_purchases(context, {job_group: copies}, options)
-
-
-def record_purchases(context: PlanContext, copies: Mapping[JobGroup, int], options: Sequence[NodeOption]) -> None:
-    """One result for all these jobs, which get their nodes from the same pools."""
     status, reason = SchedulingStatus.BOUGHT, requested_in(options)
     if busy := next((option.pool for option in options if option.pool.state is PoolState.BUSY), None):
         text = f"its nodes are next in line for pool {busy.name}, {busy.offering}, which AKS is still changing"
         status, reason = SchedulingStatus.DEFERRED, Reason(ReasonCode.POOL_BUSY, text)
-    jobs = [job.id for job_group, count in copies.items() for job in job_group.take(count, status)]
-    pools = tuple(option.pool.name for option in options)
-    result = SchedulingResult(jobs=tuple(jobs), prospect=status, reason=reason.text, codes=(reason.code,), pools=pools)
-    context.results.append(result)
+    job_group.record_result(context, copies, status, reason, pools=[option.pool.name for option in options])
 
 
 def template_mismatches(

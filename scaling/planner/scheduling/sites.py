@@ -14,7 +14,8 @@ from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.scheduling.topology import Site, Topology
 
 _ZONE = ZONE_LABELS[0]
-_MAX_NODES_A_ZONE = 3
+# How many nodes for each zone `balancing_counts` looks ahead.
+_LOOKAHEAD = 3
 
 
 class Sites:
@@ -72,7 +73,7 @@ class Sites:
     def balancing_counts(self, option: NodeOption) -> list[int]:
         """The first few numbers of new nodes for which it is certain how many each of the pool's zones gets."""
         sizes = [self._zones[option][labels.get(_ZONE)] for labels in option.node_template.profile.label_sets]
-        levels = range(min(sizes) + 1, min(sizes) + 1 + _MAX_NODES_A_ZONE)
+        levels = range(min(sizes) + 1, min(sizes) + 1 + _LOOKAHEAD)
         return [sum(max(level - size, 0) for size in sizes) for level in levels]
 
     def _next_sites(self, option: NodeOption) -> list[Site]:

@@ -11,7 +11,7 @@ from typing import Generic
 from scaling.model.jobs import Shape
 from scaling.planner.scheduling.fit import AnyNode, FitChecker, least_of
 from scaling.planner.scheduling.host_levels import level_hosts
-from scaling.planner.scheduling.topology_limits import Limit, Limits, Spread
+from scaling.planner.scheduling.topology_limits import Limit, ShapeLimits, Spread
 
 _Ceilings = Sequence[tuple[Limit, int]]
 
@@ -73,10 +73,10 @@ class Placer(Generic[AnyNode]):
     ) -> None:
         self.shape, self._index, self._place = shape, index, place
         self.placed: dict[AnyNode, int] = {}
-        self._least, self._has_begun = least_of(shape), False
-        self._limits: Limits | None = None
+        self._least, self._has_tried_hosts = least_of(shape), False
+        self._limits: ShapeLimits | None = None
         self._cells: _Cells[AnyNode]
-        # By cell: how many of its nodes have been passed over. That holds for one progress of the per-node rules.
+        # By cell: how many of its first nodes take no more. That holds until a per-node rule's `progress` changes.
         self._passed: dict[_Cell[AnyNode], int] = {}
         self._passed_by_progress: dict[tuple[int, ...], dict[_Cell[AnyNode], int]] = {}
 
@@ -85,15 +85,15 @@ class Placer(Generic[AnyNode]):
         limits = self._limits or self._find_limits()
         if not (pods and limits) or self._least in self._cells.exhausted:
             return 0
-        if not limits.narrow:
+        if not limits.per_node:
             return self._place_under(pods, limits, ())
         owed, tried = pods, None
         # This looks at every node, so it is not done again after each node that is bought.
-        if not self._has_begun and limits.across_hosts and limits.are_even_spreads:
-            owed -= self._raise_hosts(pods, limits.across_hosts, limits.across_zones)
-        self._has_begun = True
+        if not self._has_tried_hosts and limits.across_hosts and limits.are_only_spreads:
+            owed -= self._fill_emptiest_hosts(pods, limits.across_hosts, limits.across_zones)
+        self._has_tried_hosts = True
         while owed:
-            ceilings = [(limit, limit.ceiling()) for limit in limits.narrow]
+            ceilings = [(limit, limit.ceiling()) for limit in limits.per_node]
             progress = tuple([limit.progress(ceiling) for limit, ceiling in ceilings])
             if progress == tried:
                 break
@@ -111,26 +111,26 @@ class Placer(Generic[AnyNode]):
         return self._place_under(1, limits, [(hosts, ceiling)]) > 0
 
     def open_nodes(self, pods: int) -> list[AnyNode]:
-        """The nodes that so many more pods would go to in each cell, if the wide rules let them."""
+        """The nodes that so many more pods would go to in each cell, by their room and the per-node rules."""
         if not self._limits:
             return []
-        ceilings = [(limit, limit.ceiling()) for limit in self._limits.narrow]
+        ceilings = [(limit, limit.ceiling()) for limit in self._limits.per_node]
         return [node for cell in self._cells.values() for node, _ in self._openings(cell, pods, ceilings)[1]]
 
-    def _find_limits(self) -> Limits | None:
+    def _find_limits(self) -> ShapeLimits | None:
         """The topology is reached through a node, so there are no limits before there is one."""
         if self._index.nodes:
             site = self._index.nodes[0].site
-            self._limits = site.topology.limits(self.shape) if site else Limits()
-            self._cells = self._index.cells(self._limits.wide_keys)
+            self._limits = site.topology.limits(self.shape) if site else ShapeLimits()
+            self._cells = self._index.cells(self._limits.domain_keys)
         return self._limits
 
-    def _place_under(self, pods: int, limits: Limits, narrow: _Ceilings) -> int:
+    def _place_under(self, pods: int, limits: ShapeLimits, per_node: _Ceilings) -> int:
         """Places all that can be placed while the per-node rules' ceilings stay where they are."""
         owed, spread = pods, limits.across_zones
         spread = spread if spread and spread.has_enough_domains else None
         while owed:
-            placed = self._raise_level(owed, spread, narrow) if spread else self._give_turns(owed, limits, narrow)
+            placed = self._raise_level(owed, spread, per_node) if spread else self._give_turns(owed, limits, per_node)
             if not placed:
                 if all(cell.full.get(self._least) == len(cell.nodes) for cell in self._cells.values()):
                     self._cells.exhausted.add(self._least)
@@ -138,7 +138,7 @@ class Placer(Generic[AnyNode]):
             owed -= placed
         return pods - owed
 
-    def _raise_level(self, pods: int, spread: Spread, narrow: _Ceilings) -> int:
+    def _raise_level(self, pods: int, spread: Spread, per_node: _Ceilings) -> int:
         """Brings every domain up to one count, and some above it. Lowest first, none of these pods would be refused."""
         counts, skew, level = spread.counts, spread.rule.max_skew, spread.level(pods)
         found, behind = {}, []
@@ -146,7 +146,7 @@ class Placer(Generic[AnyNode]):
             if (count := counts.get(domain, 0)) < level:
                 room = 0
                 if cell := self._cells.get((domain,)):
-                    room, found[cell] = self._openings(cell, min(level + skew - count, pods), narrow)
+                    room, found[cell] = self._openings(cell, min(level + skew - count, pods), per_node)
                 if count + room < level:
                     level = count + room
                 behind.append(count)
@@ -156,11 +156,11 @@ class Placer(Generic[AnyNode]):
             short = level - counts.get(name or "", 0)
             due = short if short > 0 and cell in found else 0
             if (most := min(short + skew, due + spare)) > 0:
-                taken = self._fill(found[cell] if cell in found else self._openings(cell, most, narrow)[1], most)
+                taken = self._fill(found[cell] if cell in found else self._openings(cell, most, per_node)[1], most)
                 placed, spare = placed + taken, spare + due - taken
         return placed
 
-    def _raise_hosts(self, pods: int, hosts: Spread, zones: Spread | None) -> int:
+    def _fill_emptiest_hosts(self, pods: int, hosts: Spread, zones: Spread | None) -> int:
         """Where the lowest count of all hosts has to rise, and can, the hosts that are behind come first."""
         if pods < len(hosts.counts.domains) - len(hosts.counts) or hosts.level(pods) == hosts.counts.lowest():
             return 0
@@ -170,9 +170,9 @@ class Placer(Generic[AnyNode]):
         }
         return self._fill(level_hosts(pods, hosts, zones, rooms), pods)
 
-    def _give_turns(self, pods: int, limits: Limits, narrow: _Ceilings) -> int:
+    def _give_turns(self, pods: int, limits: ShapeLimits, per_node: _Ceilings) -> int:
         owed = pods
-        ceilings = [(limit, limit.ceiling()) for limit in limits.wide]
+        ceilings = [(limit, limit.ceiling()) for limit in limits.per_domain]
         for cell in self._cells.values():
             allowed = owed
             for limit, ceiling in ceilings:
@@ -180,10 +180,10 @@ class Placer(Generic[AnyNode]):
             if allowed:
                 # The first pod with affinity decides where the rest may go, so their room cannot be found ahead.
                 allowed = 1 if limits.awaits_first_pod else allowed
-                owed -= self._fill(self._openings(cell, allowed, narrow)[1], allowed)
+                owed -= self._fill(self._openings(cell, allowed, per_node)[1], allowed)
         return pods - owed
 
-    def _openings(self, cell: _Cell[AnyNode], pods: int, narrow: _Ceilings) -> tuple[int, list[tuple[AnyNode, int]]]:
+    def _openings(self, cell: _Cell[AnyNode], pods: int, per_node: _Ceilings) -> tuple[int, list[tuple[AnyNode, int]]]:
         """How many of so many pods the cell has room for, and on which of its first nodes."""
         nodes, least, owed, openings = cell.nodes, self._least, pods, []
         cpus, memory, gpus = least
@@ -197,7 +197,7 @@ class Placer(Generic[AnyNode]):
                 if at == full:
                     full = cell.full[least] = at + 1
             else:
-                for limit, ceiling in narrow:
+                for limit, ceiling in per_node:
                     count = min(count, limit.allowance(node.site.name if node.site else None, ceiling))
             if count and (room := self._index.fit.count(self.shape, node, alone=True)):
                 count = room if room < count else count

@@ -8,7 +8,7 @@ from typing import TypeVar
 from scaling.model.constraints import HOSTNAME_LABEL, Constraints, NodeProfile
 from scaling.model.jobs import Shape
 from scaling.model.topology import NodePods, TopologyRules
-from scaling.planner.scheduling.topology_limits import Affinity, AntiAffinity, Limits, PodCounts, Spread, bump
+from scaling.planner.scheduling.topology_limits import Affinity, AntiAffinity, PodCounts, ShapeLimits, Spread, bump
 
 Answer = TypeVar("Answer")
 _ANY_NODE = Constraints()
@@ -73,7 +73,7 @@ class Topology:
         self._domains: dict[tuple[str, Constraints], _Domains] = {}
         self._counts: dict[str, dict[_Domains, PodCounts]] = {}
         # The value keeps the shape alive, and so its id unique.
-        self._limits: dict[int, tuple[Limits, Shape]] = {}
+        self._limits: dict[int, tuple[ShapeLimits, Shape]] = {}
 
     def nodes(self) -> dict[str, NodePods]:
         carried: dict[Site, dict[str, int]] = {site: {} for site in self.sites.values()}
@@ -144,12 +144,12 @@ class Topology:
         self.remove_node(site, carried)
         return answer
 
-    def limits(self, shape: Shape) -> Limits:
+    def limits(self, shape: Shape) -> ShapeLimits:
         if (known := self._limits.get(id(shape))) is None:
             known = self._limits[id(shape)] = self._make_limits(shape.topology or TopologyRules(), shape.carries), shape
         return known[0]
 
-    def _make_limits(self, rules: TopologyRules, carries: frozenset[str]) -> Limits:
+    def _make_limits(self, rules: TopologyRules, carries: frozenset[str]) -> ShapeLimits:
         near, apart, spreads, together = [], [], [], []
         for term in rules.affinity:
             together.append(self._counted(term.pods, term.topology_key, _ANY_NODE))
@@ -160,7 +160,7 @@ class Topology:
         for rule in rules.spread:
             counts = self._counted(rule.pods, rule.topology_key, rule.nodes)
             spreads.append(Spread(rule.topology_key, counts, rule.pods in carries, rule))
-        return Limits(tuple(near), tuple(apart), spreads)
+        return ShapeLimits(tuple(near), tuple(apart), spreads)
 
     def _counted(self, key: str, topology_key: str, nodes: Constraints) -> PodCounts:
         domains = self._domains.get((topology_key, nodes))

@@ -1,4 +1,7 @@
-"""How many more pods a domain may take, by kube-scheduler's InterPodAffinity and PodTopologySpread filters."""
+"""How many more pods a domain may take, by kube-scheduler's InterPodAffinity and PodTopologySpread filters.
+
+A rule's ceiling is the most pods that a domain may have. For a spread, it is the lowest count plus `maxSkew`.
+"""
 
 import sys
 from abc import ABC, abstractmethod
@@ -153,10 +156,10 @@ class Spread(Limit):
         return f"is spread over {self.topology_key} with maxSkew {rule.max_skew}{fewest}, which allows only {allowed}"
 
 
-class Limits:
+class ShapeLimits:
     """All the rules of one shape."""
 
-    __slots__ = ("_affinities", "across_hosts", "across_zones", "all", "narrow", "wide", "wide_keys")
+    __slots__ = ("_affinities", "across_hosts", "across_zones", "all", "domain_keys", "per_domain", "per_node")
 
     def __init__(
         self, affinities: Sequence[Affinity] = (), apart: Sequence[AntiAffinity] = (), spreads: Sequence[Spread] = ()
@@ -164,23 +167,23 @@ class Limits:
         self.all: tuple[Limit, ...] = (*affinities, *apart, *spreads)
         self._affinities = affinities
         # The rules whose domains are single nodes, and the others.
-        self.narrow: tuple[Limit, ...] = ()
-        self.wide: tuple[Limit, ...] = ()
-        self.wide_keys: tuple[str, ...] = ()
+        self.per_node: tuple[Limit, ...] = ()
+        self.per_domain: tuple[Limit, ...] = ()
+        self.domain_keys: tuple[str, ...] = ()
         for limit in self.all:
             if limit.topology_key == HOSTNAME_LABEL:
-                self.narrow += (limit,)
+                self.per_node += (limit,)
             else:
-                self.wide += (limit,)
-                self.wide_keys += () if limit.topology_key in self.wide_keys else (limit.topology_key,)
-        # A spread that is the only narrow or the only wide rule lets many pods be placed at once, unless they have
-        # affinity. Zones stand for any wide domains here.
+                self.per_domain += (limit,)
+                self.domain_keys += () if limit.topology_key in self.domain_keys else (limit.topology_key,)
+        # A spread that is the only rule per node, or the only other, lets many pods be placed at once, unless they
+        # have affinity. Zones stand for any domains of several nodes here.
         self.across_hosts: Spread | None = None
         self.across_zones: Spread | None = None
         for spread in () if affinities else spreads:
-            if spread.counts_itself and self.narrow == (spread,):
+            if spread.counts_itself and self.per_node == (spread,):
                 self.across_hosts = spread
-            elif spread.counts_itself and self.wide == (spread,):
+            elif spread.counts_itself and self.per_domain == (spread,):
                 self.across_zones = spread
 
     @property
@@ -188,7 +191,7 @@ class Limits:
         return bool(self._affinities) and not any(self._affinities[0].together)
 
     @property
-    def are_even_spreads(self) -> bool:
+    def are_only_spreads(self) -> bool:
         """Whether the pods are only spread, over zones or hosts or both, and the ceilings follow the lowest counts."""
         spreads = [each for each in (self.across_hosts, self.across_zones) if each and each.has_enough_domains]
         return len(spreads) == len(self.all)

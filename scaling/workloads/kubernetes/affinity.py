@@ -184,7 +184,7 @@ def _spread(
         selectors=(*(own.selectors if spread.node_affinity_policy == "Honor" else ()), (spread_labels,)),
         tolerations=own.tolerations if spread.node_taints_policy == "Honor" else None,
     )
-    # The API server refuses figures below 1 in a pod, but not in the template of a custom resource.
+    # The API server refuses a maxSkew or minDomains below 1 in a pod, but not in the template of a custom resource.
     max_skew, min_domains = max(spread.max_skew, 1), max(spread.min_domains, 1)
     return selector, SpreadConstraint(_LIVE + selector.text, spread.topology_key, max_skew, min_domains, nodes)
 

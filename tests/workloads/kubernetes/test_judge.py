@@ -3,7 +3,7 @@
 import pytest
 
 from scaling.planner.scheduling import topology
-from scaling.planner.scheduling.topology_limits import Limits
+from scaling.planner.scheduling.topology_limits import ShapeLimits
 from tests.workloads.kubernetes.judge import Judge
 from tests.workloads.kubernetes.objects import HOSTNAME, pod, spread
 from tests.workloads.kubernetes.planning import aks_pool
@@ -42,7 +42,7 @@ def test_the_scheduler_fills_zones_of_unequal_size_without_a_new_node(judge, mon
 
 
 def test_the_judge_notices_a_planner_that_ignores_the_rules(judge, monkeypatch):
-    monkeypatch.setattr(topology.Topology, "_make_limits", lambda *_: Limits())
+    monkeypatch.setattr(topology.Topology, "_make_limits", lambda *_: ShapeLimits())
     monkeypatch.setattr(topology.Topology, "allowance", lambda *_: 1000)
     monkeypatch.setattr("scaling.planner.provisioning.domains._Purchases._share", lambda _, shape, pods: pods)
     judged = judge(range(20))

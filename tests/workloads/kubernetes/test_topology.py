@@ -304,20 +304,45 @@ def test_a_zone_spread_does_not_fall_back_to_a_pool_without_a_zone():
         assert sum(started(plan(replace(snapshot, holds=(full,)), policy)).values()) == bought
 
 
-@pytest.mark.parametrize(
-    ("pods", "ahead", "max_nodes", "bought"),
-    [(90, 1, 99, 30), (90, 1, 11, 6), (2, 1, 99, 0), (90, 9, 99, 0)],
-    ids=["a backlog", "under a limit", "too few for the zone that is ahead", "a zone too far ahead"],
-)
-def test_a_pool_that_spans_zones_grows_in_all_of_them_if_the_pods_need_every_node(pods, ahead, max_nodes, bought):
-    hosts = [aks_node(f"n{zone}", "all", D4, zone, "regular", {}, ()) for zone in "123"]
+def spanning(pods, old=("n1",), sizes=(D4,), **group):
+    """One full node in each zone, in a pool that spans them, with older replicas on the nodes named."""
+    hosts = [aks_node(f"n{zone}", "p0", sizes[0], zone, "regular", {}, ()) for zone in "123"]
     jobs = [bound(f"job-{zone}", f"n{zone}", "3800m") for zone in "123"]
-    old = [bound(f"old-{number}", "n1", "0", labels=WEB) for number in range(ahead)]
-    groups = {"all": {"pools": ["all"], "make_pools": False, "max_nodes": max_nodes}}
-    items = [*hosts, *jobs, *old, *replicas(pods, **spreading(spread("web")))]
-    scene = scene_of([aks_pool("all", "123")], items, groups)
-    counts = started(plan(*scene))
-    assert (counts.get("all", 0), started(next_decision(*scene, counts))) == (bought, {})
+    replicas = [bound(f"old-{number}", name, "0", labels=WEB) for number, name in enumerate(old)]
+    pools = [aks_pool(f"p{number}", "123", size) for number, size in enumerate(sizes)]
+    group = {"pools": [pool["name"] for pool in pools], "make_pools": False, "max_nodes": 99} | group
+    return scene_of(pools, [*hosts, *jobs, *replicas, *pods], {"all": group})
+
+
+@pytest.mark.parametrize(
+    ("pods", "ahead", "bought"),
+    [(90, 1, {"p0": 30}), (2, 1, {}), (90, 9, {})],
+    ids=["a backlog", "too few for the zone that is ahead", "a zone too far ahead"],
+)
+def test_a_pool_that_spans_zones_grows_in_all_of_them_if_the_pods_need_every_node(pods, ahead, bought):
+    scene = spanning(replicas(pods, **spreading(spread("web"))), ["n1"] * ahead)
+    assert (started(plan(*scene)), started(next_decision(*scene, bought))) == (bought, {})
+
+
+def test_a_pool_that_spans_zones_grows_in_the_size_that_is_cheapest_for_each_pod():
+    assert started(plan(*spanning(replicas(90, "2", **spreading(spread("web"))), sizes=(D4, D8)))) == {"p1": 30}
+
+
+@pytest.mark.parametrize(("step", "bought"), [(2, {}), (4, {"p0": 3})])
+def test_a_step_size_is_neither_exceeded_for_a_node_in_each_zone_nor_filled_with_part_of_the_zones(step, bought):
+    assert started(plan(*spanning(replicas(90, **spreading(spread("web"))), scale_step_size=step))) == bought
+
+
+def test_a_limit_that_has_no_room_for_a_node_in_each_zone_is_named():
+    decision = plan(*spanning(replicas(90, **spreading(spread("web"))), max_nodes=11))
+    assert started(decision) == {"p0": 6}
+    assert "needs 3 nodes; max_nodes of group all is 11, with 9 in use" in unplaced(decision)["default/web-89"]
+
+
+@pytest.mark.parametrize(("old", "grows"), [(["n1"], True), (["n1", "n1", "n2", "n3"], False)])
+def test_no_node_is_bought_for_the_zone_that_is_ahead_if_it_would_lower_the_ceiling_of_all_hosts(old, grows):
+    pods = replicas(90, **spreading(spread("web"), spread("web", HOSTNAME, maxSkew=2)))
+    assert bool(started(plan(*spanning(pods, old)))) is grows
 
 
 def test_a_pool_that_spans_zones_is_not_grown_again_while_its_new_node_stands_in_the_wrong_zone():
