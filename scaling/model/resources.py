@@ -112,7 +112,7 @@ class Resources(NamedTuple):
                 if name in amounts or not name.startswith(ATTACHMENTS):
                     amounts[name] = amounts.get(name, 0) + amount * times
             extended = tuple(sorted(amounts.items()))
-        return Resources(
+        totals = (
             self.millicpus + other.millicpus * times,
             self.memory_bytes + other.memory_bytes * times,
             self.gpus + other.gpus * times,
@@ -122,6 +122,8 @@ class Resources(NamedTuple):
             devices,
             self.claims,
         )
+        # Every placement comes through here, and this takes half the time of calling the class.
+        return tuple.__new__(Resources, totals)
 
     def with_extended(self, amounts: Iterable[tuple[str, int]]) -> "Resources":
         return self._replace(extended=tuple(sorted((dict(self.extended) | dict(amounts)).items())))
@@ -132,7 +134,7 @@ class Resources(NamedTuple):
     def holds(self, need: "Resources") -> int:
         """How many times `need` fits. A resource that is not asked for never stands in the way."""
         times = sys.maxsize
-        for index in range(5):
+        for index in (0, 1, 2, 3, 4):
             wanted: int = need[index]  # type: ignore[assignment]
             if wanted:
                 fitting: int = self[index] // wanted  # type: ignore[operator]

@@ -162,9 +162,13 @@ class Placer(Generic[AnyNode]):
 
     def _fill_emptiest_hosts(self, pods: int, hosts: Spread, zones: Spread | None) -> int:
         """Where the lowest count of all hosts has to rise, and can, the hosts that are behind come first."""
-        if pods < len(hosts.counts.domains) - len(hosts.counts) or hosts.level(pods) == hosts.counts.lowest():
+        if pods < len(hosts.counts.domains) - len(hosts.counts):
             return 0
-        ceilings = [(hosts, hosts.level(pods) + hosts.rule.max_skew)]
+        skew = hosts.rule.max_skew
+        # With a skew of 1, first fit takes the emptiest hosts anyway, and is quicker for one pod on each.
+        if (level := hosts.level(pods)) <= hosts.counts.lowest() + (skew == 1):
+            return 0
+        ceilings = [(hosts, level + skew)]
         rooms = {
             at[0] if at else None: self._openings(cell, sys.maxsize, ceilings)[1] for at, cell in self._cells.items()
         }
@@ -198,7 +202,8 @@ class Placer(Generic[AnyNode]):
                     full = cell.full[least] = at + 1
             else:
                 for limit, ceiling in per_node:
-                    count = min(count, limit.allowance(node.site.name if node.site else None, ceiling))
+                    if (allowed := limit.allowance(node.site.name if node.site else None, ceiling)) < count:
+                        count = allowed
             if count and (room := self._index.fit.count(self.shape, node, alone=True)):
                 count = room if room < count else count
                 openings.append((node, count))
