@@ -27,7 +27,9 @@ def batch_size(context: PlanContext, option: NodeOption, placer: Placer[Simulate
     """The smallest batch in which each node lets more of the pods be placed, or 0 if there is none."""
     most = min(pods, context.limits.remaining(option), (option.rule and option.rule.scale_step_size) or pods)
     counts = [count for count in batch_sizes(context, option, placer.shape) if count <= most]
-    shape, others = placer.shape, placer.open_nodes(pods) if counts else []
+    if not counts:
+        return 0
+    shape, others = placer.shape, placer.open_nodes(pods)
     for count in counts:
         new = context.add_purchase(option, Purchase(count, ""))
         placed = _placeable(context, shape, pods, others + new)

@@ -65,9 +65,7 @@ def pack(
         elif job_group.is_gang:
             _place_gangs(context, job_group, ready + reopenable(job_group) + arriving)
         elif index and job_group.shape.topology:
-            placer = index.placer(job_group.shape)
-            placer.place_some(job_group.left)
-            record_placer(context, job_group, placer)
+            _place_by_domain(context, [job_group], index)
         else:
             _place(context, job_group, ready)
             if closed and job_group.left:

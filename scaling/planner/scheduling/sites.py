@@ -72,7 +72,7 @@ class Sites:
 
     def balancing_counts(self, option: NodeOption) -> list[int]:
         """The first few numbers of new nodes for which it is certain how many each of the pool's zones gets."""
-        sizes = [self._zones[option][labels.get(_ZONE)] for labels in option.node_template.profile.label_sets]
+        sizes = self._zone_sizes(option)
         levels = range(min(sizes) + 1, min(sizes) + 1 + _LOOKAHEAD)
         return [sum(max(level - size, 0) for size in sizes) for level in levels]
 
@@ -85,8 +85,11 @@ class Sites:
         sites = self._possible[option]
         if len(sites) == 1:
             return sites
-        sizes = [self._zones[option][site.domain(_ZONE)] for site in sites]
+        sizes = self._zone_sizes(option)
         return [site for site, size in zip(sites, sizes, strict=True) if size == min(sizes)]
+
+    def _zone_sizes(self, option: NodeOption) -> list[int]:
+        return [self._zones[option][labels.get(_ZONE)] for labels in option.node_template.profile.label_sets]
 
     def _count_zone(self, sim_node: SimulatedNode, nodes: int) -> None:
         if sim_node.site and len(sim_node.option.pool.offering.zones) > 1:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic
 
+from scaling.model.constraints import HOSTNAME_LABEL
 from scaling.model.jobs import Shape
 from scaling.planner.scheduling.fit import AnyNode, FitChecker, least_of
 from scaling.planner.scheduling.host_levels import level_hosts
@@ -55,27 +56,28 @@ class NodeIndex(Generic[AnyNode]):
             cells.add(node)
 
     def placer(self, shape: Shape, place: Callable[[AnyNode, Shape, int], None] | None = None) -> "Placer[AnyNode]":
-        return Placer(self, shape, place)
-
-    def cells(self, keys: tuple[str, ...]) -> _Cells[AnyNode]:
+        keys = tuple(sorted(shape.topology.topology_keys - {HOSTNAME_LABEL})) if shape.topology else ()
         if keys not in self._cells:
             self._cells[keys] = _Cells(keys)
             for node in self.nodes:
                 self._cells[keys].add(node)
-        return self._cells[keys]
+        return Placer(self, shape, self._cells[keys], place)
 
 
 class Placer(Generic[AnyNode]):
     """Places the pods of one shape. It can go on where it stopped, after nodes or other pods have been added."""
 
     def __init__(
-        self, index: NodeIndex[AnyNode], shape: Shape, place: Callable[[AnyNode, Shape, int], None] | None
+        self,
+        index: NodeIndex[AnyNode],
+        shape: Shape,
+        cells: _Cells[AnyNode],
+        place: Callable[[AnyNode, Shape, int], None] | None,
     ) -> None:
-        self.shape, self._index, self._place = shape, index, place
+        self.shape, self._index, self._cells, self._place = shape, index, cells, place
         self.placed: dict[AnyNode, int] = {}
         self._least, self._has_tried_hosts = least_of(shape), False
         self._limits: ShapeLimits | None = None
-        self._cells: _Cells[AnyNode]
         # By cell: how many of its first nodes take no more. That holds until a per-node rule's `progress` changes.
         self._passed: dict[_Cell[AnyNode], int] = {}
         self._passed_by_progress: dict[tuple[int, ...], dict[_Cell[AnyNode], int]] = {}
@@ -122,7 +124,6 @@ class Placer(Generic[AnyNode]):
         if self._index.nodes:
             site = self._index.nodes[0].site
             self._limits = site.topology.limits(self.shape) if site else ShapeLimits()
-            self._cells = self._index.cells(self._limits.domain_keys)
         return self._limits
 
     def _place_under(self, pods: int, limits: ShapeLimits, per_node: _Ceilings) -> int:

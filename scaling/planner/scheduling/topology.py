@@ -45,9 +45,8 @@ class _Domains:
         domain = site.domain(self.topology_key)
         if domain is not None and self._includes(site):
             self.of[site] = domain
-            self.sizes[domain] = self.sizes.get(domain, 0) + 1
-            if not site.leaving:
-                self.staying[domain] = self.staying.get(domain, 0) + 1
+            bump(self.sizes, domain, 1)
+            bump(self.staying, domain, int(not site.leaving))
 
     def remove(self, site: Site) -> None:
         if (domain := self.of.pop(site, None)) is not None:
@@ -134,8 +133,8 @@ class Topology:
         self, question: Callable[[Shape, Site], Answer], shape: Shape, site: Site, carried: frozenset[str]
     ) -> Answer:
         """`allowance` or `refusal`, for a node that would come with pods that carry these keys."""
-        if carried:
-            self.limits(shape)
+        # This starts the counts that the shape's rules read.
+        self.limits(shape)
         if self._counts.keys().isdisjoint(carried):
             # The node may add a domain, but an empty domain takes a pod under any ceiling.
             return question(shape, site)
@@ -160,7 +159,7 @@ class Topology:
         for rule in rules.spread:
             counts = self._counted(rule.pods, rule.topology_key, rule.nodes)
             spreads.append(Spread(rule.topology_key, counts, rule.pods in carries, rule))
-        return ShapeLimits(tuple(near), tuple(apart), spreads)
+        return ShapeLimits(near, apart, spreads)
 
     def _counted(self, key: str, topology_key: str, nodes: Constraints) -> PodCounts:
         domains = self._domains.get((topology_key, nodes))

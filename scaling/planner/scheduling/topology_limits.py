@@ -102,10 +102,13 @@ class Affinity(Limit):
     # The counts of all the shape's affinity terms.
     together: list[PodCounts]
 
+    @property
+    def is_first(self) -> bool:
+        """The first of a set of pods with affinity to each other may go anywhere."""
+        return self.counts_itself and not any(self.together)
+
     def allowance(self, domain: str | None, ceiling: int) -> int:
-        # The first of a set of pods with affinity to each other may go anywhere.
-        is_first = self.counts_itself and not any(self.together)
-        return sys.maxsize if domain in self.counts or (is_first and domain is not None) else 0
+        return sys.maxsize if domain in self.counts or (self.is_first and domain is not None) else 0
 
     def progress(self, ceiling: int) -> int:
         return len(self.counts)
@@ -159,7 +162,7 @@ class Spread(Limit):
 class ShapeLimits:
     """All the rules of one shape."""
 
-    __slots__ = ("_affinities", "across_hosts", "across_zones", "all", "domain_keys", "per_domain", "per_node")
+    __slots__ = ("_affinities", "across_hosts", "across_zones", "all", "per_domain", "per_node")
 
     def __init__(
         self, affinities: Sequence[Affinity] = (), apart: Sequence[AntiAffinity] = (), spreads: Sequence[Spread] = ()
@@ -169,13 +172,11 @@ class ShapeLimits:
         # The rules whose domains are single nodes, and the others.
         self.per_node: tuple[Limit, ...] = ()
         self.per_domain: tuple[Limit, ...] = ()
-        self.domain_keys: tuple[str, ...] = ()
         for limit in self.all:
             if limit.topology_key == HOSTNAME_LABEL:
                 self.per_node += (limit,)
             else:
                 self.per_domain += (limit,)
-                self.domain_keys += () if limit.topology_key in self.domain_keys else (limit.topology_key,)
         # A spread that is the only rule per node, or the only other, lets many pods be placed at once, unless they
         # have affinity. Zones stand for any domains of several nodes here.
         self.across_hosts: Spread | None = None
@@ -188,7 +189,7 @@ class ShapeLimits:
 
     @property
     def awaits_first_pod(self) -> bool:
-        return bool(self._affinities) and not any(self._affinities[0].together)
+        return any(each.is_first for each in self._affinities)
 
     @property
     def are_only_spreads(self) -> bool:
