@@ -24,7 +24,7 @@ from scaling.model.nodes import CordonState
 from scaling.model.records import Outcome, Status
 from scaling.planner.wording import counted
 from scaling.workloads.merge import QUEUE, Workloads
-from scaling.workloads.source import Deregistration, NodeRegistry, SourceError
+from scaling.workloads.source import Deregistration, JobSteerer, NodeRegistry, SourceError
 
 _CORDONS = {
     ActionKind.CLOSE: CordonState.CLOSED,
@@ -124,7 +124,12 @@ class Executor:
             status, events = self._send(action)
             self._record(events)
             return status
-        outcome = self._abort(action) if action.kind is ActionKind.ABORT else self._change_nodes(action)
+        if action.kind is ActionKind.ABORT:
+            outcome = self._abort(action)
+        elif action.kind.is_placement:
+            outcome = self._steer(action)
+        else:
+            outcome = self._change_nodes(action)
         self._ports.journal.append([ActionOutcome(step.decision_id, step.row, outcome)])
         return outcome.status
 
@@ -281,6 +286,19 @@ class Executor:
         except AksError as error:
             self._state.pools.back_off(action.pool, error.failure, self._ports.now())
             return failed(error.failure)
+        return Outcome(Status.SUCCEEDED)
+
+    def _steer(self, action: Action) -> Outcome:
+        assert action.placement is not None
+        source = next(each for each in self._ports.sources if each.name == action.placement.source)
+        assert isinstance(source, JobSteerer), "only such a source reports a job that can be steered"
+        try:
+            refused = source.steer(action, self._ports.now(), self._ports.confirm_lease)
+        except SourceError as error:
+            return Outcome(Status.FAILED, "SchedulerRefused", f"{source.name} could not be changed ({error})")
+        if refused:
+            problems = "; ".join(f"{job}: {why}" for job, why in refused.items())
+            return Outcome(Status.FAILED, "SchedulerRefused", problems)
         return Outcome(Status.SUCCEEDED)
 
     def _change_nodes(self, action: Action) -> Outcome:

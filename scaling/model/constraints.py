@@ -95,6 +95,8 @@ class Constraints:
     groups: tuple[str, ...] = ()
     # Every selector must hold. A selector holds if any of its terms does, and a term if all its requirements do.
     selectors: tuple[tuple[Term, ...], ...] = ()
+    # A preferred node affinity, the heaviest term first. It is honoured for as long as the job can wait.
+    preferred: tuple[Term, ...] = ()
     # `None` where the source cannot say, as with queue messages: the job is taken to tolerate what it needs to.
     tolerations: tuple[Toleration, ...] | None = None
     # Each role of a gang stays within one pool unless this is off, since InfiniBand does not cross pools.

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from scaling.model.capacity import Hold
+from scaling.model.placement import Placement
 from scaling.model.pools import Offering
 from scaling.model.reasons import NodeCode, ReasonCode
 from scaling.model.snapshot import PlannerMemory
@@ -24,11 +25,22 @@ class ActionKind(StrEnum):
     REPAIR = "repair"
     ABORT = "abort"
     DELETE_POOL = "delete_pool"
+    # Keep a job from starting, or take back the admission of one that has not started.
+    HOLD = "hold"
+    # Let a held job start, on a destination.
+    ADMIT = "admit"
+    # Stop a running job that allows it, so that it goes on at a destination.
+    MOVE = "move"
+
+    @property
+    def is_placement(self) -> bool:
+        return self in (ActionKind.HOLD, ActionKind.ADMIT, ActionKind.MOVE)
 
     @property
     def is_operation(self) -> bool:
         """Whether it is a write to AKS, rather than to a scheduler."""
-        return self not in (ActionKind.CLOSE, ActionKind.AVOID, ActionKind.REOPEN, ActionKind.EVICT)
+        changes_nodes = self in (ActionKind.CLOSE, ActionKind.AVOID, ActionKind.REOPEN, ActionKind.EVICT)
+        return not (changes_nodes or self.is_placement)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +59,8 @@ class Action:
     causes: tuple[NodeCode, ...] = ()
     # The pool to copy, if `pool` is yet to be made.
     template: str | None = None
+    # For a hold, an admission or a move. Its pool and offering are those that the jobs wait for, or go to.
+    placement: Placement | None = None
 
 
 class SchedulingStatus(StrEnum):
@@ -79,6 +93,8 @@ class SchedulingResult:
     pools: tuple[str, ...] = ()
     # Of the holds that block the jobs, the one that ends first.
     hold: Hold | None = None
+    # For jobs that wait for a lower price: the latest time at which that ends.
+    until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

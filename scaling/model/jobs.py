@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from scaling.model.constraints import HOSTNAME_LABEL, Constraints
+from scaling.model.placement import INFLEXIBLE, Flexibility, Steering
 from scaling.model.pools import Priority
 from scaling.model.resources import Resources
 from scaling.model.topology import AffinityTerm, TopologyRules
@@ -107,6 +108,9 @@ class Job:
     refusal: str | None = None
     # What all attempts at this work go by, where each has an id of its own.
     work_id: str = ""
+    flexibility: Flexibility = INFLEXIBLE
+    # `None` where the source has no means to steer it. A gang's members are steered together.
+    steering: Steering | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,6 +131,13 @@ class RunningJob:
     obstacle: str | None = None
     # As in `Job`.
     work_id: str = ""
+    flexibility: Flexibility = INFLEXIBLE
+    # `None` where the source could not steer its next attempt, so that it cannot be moved.
+    steering: Steering | None = None
+    # Why it must not be moved although it says that it may be, such as that a move would use up a retry.
+    immovable_because: str | None = None
+    # How long it is given to stop, which a move costs it.
+    grace_s: float = 0
 
 
 class Ending(StrEnum):

@@ -18,6 +18,8 @@ class ReasonCode(StrEnum):
     QUEUE_CLEARS = "queue_clears"
     # `auto` expects a cheaper kind of node to be had again soon enough.
     CHEAPER_EXPECTED = "cheaper_expected"
+    # The job's waiting is free for now, and it waits for spot or for a committed hour.
+    WAITING_IS_FREE = "waiting_is_free"
     # A workload mode buys for only part of the queue.
     MODE_SETTINGS = "mode_settings"
     SCALE_DELAY = "scale_delay"
@@ -70,6 +72,12 @@ class ReasonCode(StrEnum):
     NOT_RECORDED = "not_recorded"
     # A pod that never starts, or never stops, holds a node.
     POD_STUCK = "pod_stuck"
+    # A job cannot end by its deadline any more.
+    DEADLINE_MISSED = "deadline_missed"
+    # A job is still held although its time to start has passed.
+    HELD_TOO_LONG = "held_too_long"
+    # A job says that it is movable, but Poolcast has no safe way to move it.
+    NOT_MOVED = "not_moved"
 
 
 class NodeCode(StrEnum):
@@ -143,6 +151,7 @@ ALARM_CODES = frozenset(
         ReasonCode.NOT_RECORDED,
         ReasonCode.NODES_FAILING,
         ReasonCode.POD_STUCK,
+        ReasonCode.HELD_TOO_LONG,
         ReasonCode.POOL_NEEDS_RECONCILING,
     }
 )

@@ -19,6 +19,7 @@ _ENDINGS = {
 def deed(action: Action) -> str:
     """As it reads after "decided to"."""
     pool, nodes = f"{'the new pool' if action.template else 'pool'} {action.pool}", some_of(action.nodes)
+    jobs = some_of(action.placement.jobs) if action.placement else ""
     return {
         ActionKind.SCALE_UP: f"ask {pool} for {counted(action.count, 'node')} of {action.offering}",
         ActionKind.CLOSE: f"cordon {nodes}",
@@ -29,6 +30,9 @@ def deed(action: Action) -> str:
         ActionKind.REPAIR: f"set the node count of {pool} to {action.target}",
         ActionKind.ABORT: f"abort the operation on {pool}",
         ActionKind.DELETE_POOL: f"delete {pool}",
+        ActionKind.HOLD: f"hold {jobs}",
+        ActionKind.ADMIT: f"let {jobs} start on {action.offering.priority} nodes",
+        ActionKind.MOVE: f"move {jobs} to {action.offering.priority} nodes",
     }[action.kind]
 
 

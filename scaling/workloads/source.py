@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
 from scaling.model.constraints import NodeProfile
-from scaling.model.decision import Decision, Note
+from scaling.model.decision import Action, Decision, Note
 from scaling.model.health import Symptom
 from scaling.model.jobs import Job, JobRun, Shape
 from scaling.model.nodes import CordonState, Occupancy
@@ -101,6 +101,22 @@ class Source(Protocol):
 
         `still_ours` raises once the cycle has lost its lease, and is called before each write.
         """
+
+
+@runtime_checkable
+class JobSteerer(Protocol):
+    """A source that has a means to hold some of its jobs. It reports those with a `Steering`."""
+
+    def steer(self, action: Action, now: datetime, still_ours: Callable[[], None]) -> Mapping[str, str]:
+        """Holds, admits or moves the jobs of the action's placement. Returns those that it could not, each with why.
+
+        Each write is a compare-and-swap on what the last reading saw, so a job that has changed since is left alone.
+        Holding a job that is held changes nothing. Only a move stops a job, and only one that still says that it is
+        movable. `still_ours` is called before each write.
+        """
+
+    def let_through(self, now: datetime, still_ours: Callable[[], None]) -> Sequence[str]:
+        """Lets every job that the last reading found held start wherever it would without Poolcast, and names them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,61 @@
+"""When, and on what, a job runs: what the job allows, and what Poolcast says to it.
+
+Poolcast can *steer* a job whose source has a means of holding it, such as a scheduling gate. Such a job arrives *held*,
+and starts only once it is *admitted* to a destination. Any other job is the scheduler's, and Poolcast only buys for it.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from scaling.model.pools import Priority
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Flexibility:
+    """What a job allows, for a lower price."""
+
+    # It may lose this long in all: to waiting, evictions and moves.
+    max_wait_s: float | None = None
+    # It should have ended by then.
+    deadline: datetime | None = None
+    # It may be stopped, with its grace period, to go on somewhere cheaper.
+    movable: bool = False
+    # When `max_wait_s` began to count, if that was before this attempt was submitted, as for a Job's second pod.
+    first_submitted_at: datetime | None = None
+
+
+INFLEXIBLE = Flexibility()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Destination:
+    """Where a job is admitted to. It only ever narrows what the job's own selectors allow."""
+
+    priority: Priority
+    # Only where the size matters too, as it does under a reservation.
+    vm_size: str | None = None
+    # Where the job's room is now. They bind only a means that has no way to say the two fields above.
+    pools: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Steering:
+    """Says that a job's source can hold it, or take it back, and admit it to a destination."""
+
+    # `None` while it is held.
+    admitted_to: Destination | None = None
+
+
+HELD = Steering()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Placement:
+    """What an action that holds, admits or moves says to some jobs of one source."""
+
+    source: str
+    jobs: tuple[str, ...]
+    # For an admission or a move.
+    destination: Destination | None = None
+    # For a hold: the latest time at which it ends, if it has one.
+    until: datetime | None = None
