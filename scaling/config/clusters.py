@@ -82,12 +82,14 @@ class Timing(Section):
 class Team(Section):
     # Once the team has been charged this much in a calendar month of UTC, its jobs buy no node.
     monthly_budget: Amount | None = None
+    # How long a job of the team may wait for a lower price, if it does not say.
+    default_max_wait: Duration | None = None
 
 
 class Cluster(Limits):
     resource_id: Annotated[str, _checked_by(split_resource_id)]
     groups: Annotated[dict[Name, Group], Field(min_length=1)]
-    # Only those with a budget need be listed.
+    # Only those with a budget or a default need be listed.
     teams: dict[str, Team] = Field(default_factory=dict)
     mode: str | None = None
     # Records what would be done, and touches nothing.

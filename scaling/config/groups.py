@@ -50,6 +50,8 @@ class Group(Limits):
     idle_time: Duration | None = None
     # The least idle time for a size that Azure has lately refused.
     scarce_idle_time: Duration = timedelta(0)
+    # How long a job may wait for a lower price, if neither it nor its team says.
+    default_max_wait: Duration | None = None
     scale_step_size: PositiveCount | None = None
     # A pool takes one operation at a time, so a twin lets new work start while the first is busy.
     pools_per_offering: Annotated[int, Field(ge=1, le=10)] = 3

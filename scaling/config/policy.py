@@ -29,6 +29,8 @@ class Policy:
     limits: Limits = field(default_factory=Limits)
     # By team, in dollars a month.
     team_budgets: Mapping[str, float] = field(default_factory=dict)
+    # By team, how long its jobs may wait if they do not say.
+    team_max_waits: Mapping[str, timedelta] = field(default_factory=dict)
     zone_rule: ZoneRule = field(default_factory=ZoneRule)
     timing: Timing = field(default_factory=Timing)
     auto: AutoSettings = field(default_factory=AutoSettings)
@@ -84,6 +86,9 @@ def make_policy(configuration: Configuration, cluster: Cluster, catalog: Catalog
         groups=groups,
         limits=Limits(**{name: getattr(cluster, name) for name in Limits.model_fields}),
         team_budgets={name: t.monthly_budget for name, t in cluster.teams.items() if t.monthly_budget is not None},
+        team_max_waits={
+            name: team.default_max_wait for name, team in cluster.teams.items() if team.default_max_wait is not None
+        },
         zone_rule=configuration.cloud.zone_rule(catalog.region),
         timing=cluster.timing,
         auto=configuration.auto,

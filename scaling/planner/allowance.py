@@ -1,0 +1,99 @@
+"""How long a job may wait for a lower price, whatever the mode and whoever steers it.
+
+A job says so with `max_wait_s`, a `deadline`, or both. One that says neither has its team's default, or else its
+groups'. Each comes to one time, the job's *latest start*: if it starts by then and runs through, it is not late.
+"""
+
+from datetime import datetime, timedelta
+
+from scaling.forecast.runtimes import RunTimes
+from scaling.model.jobs import Job, RunningJob, Shape
+from scaling.planner.context import PlanContext
+from scaling.planner.provisioning.selection import fitting_orders
+
+# A deadline is planned for the run time that this share of like jobs have stayed within.
+_SHARE_OF_RUNS = 0.99
+# A job of unknown length is taken to need this share of the time that it was given. What is left lets the first jobs
+# of a sweep end, and so tell how long the others take.
+_SHARE_NEEDED_IF_UNKNOWN = 0.9
+
+
+class Allowances:
+    """Make one for each decision."""
+
+    def __init__(self, context: PlanContext, run_times: RunTimes | None = None) -> None:
+        self._context = context
+        self._run_times = run_times or RunTimes(context.snapshot.forecasts, context.cache)
+        self._groups_have_defaults = any(group.default_max_wait is not None for group in context.policy.groups.values())
+        # By the id of a shape, which is kept so that no other takes its id.
+        self._group_defaults: dict[int, tuple[Shape, timedelta | None]] = {}
+
+    def latest_start(self, job: Job | RunningJob) -> datetime | None:
+        """Until when the job's waiting is free, with no margin; `None` if it allows nothing. It may have passed.
+
+        For a running job, it is when it would have to go on if it were stopped now and kept its progress.
+        """
+        deadline, max_wait = job.flexibility.deadline, self.max_wait(job)
+        if deadline is None and max_wait is None:
+            return None
+        starts = []
+        if max_wait is not None:
+            starts.append(_waiting_since(job) + max_wait)
+        if deadline is not None:
+            starts.append(deadline - timedelta(seconds=self.run_s(job)))
+        # All the time since then has been lost, but for the work that need not be done again.
+        return min(starts) + timedelta(seconds=self.kept_s(job))
+
+    def max_wait(self, job: Job | RunningJob) -> timedelta | None:
+        """How long the job may lose in all. A default is only for a job that has said nothing itself."""
+        if job.flexibility.max_wait_s is not None:
+            return timedelta(seconds=job.flexibility.max_wait_s)
+        if job.flexibility.deadline is not None:
+            return None
+        of_team = self._context.policy.team_max_waits.get(job.team)
+        if of_team is not None or not self._groups_have_defaults:
+            return of_team
+        return self._group_default(job.shape)
+
+    def run_s(self, job: Job | RunningJob) -> float:
+        """The time to set aside before the job's deadline, for the whole of its work."""
+        stated_s = job.time_limit_s or job.expected_runtime_s
+        evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
+        at_least_s = max(self.kept_s(job), evicted.longest_s if evicted else 0)
+        if stated_s:
+            return max(stated_s, at_least_s)
+        run_time = self._run_times.of(job, at_least_s)
+        if run_time is not None and not run_time.is_outlived(at_least_s):
+            return run_time.quantile(_SHARE_OF_RUNS, at_least_s)
+        deadline = job.flexibility.deadline
+        given_s = (deadline - _waiting_since(job)).total_seconds() if deadline else 0
+        return max(_SHARE_NEEDED_IF_UNKNOWN * given_s, at_least_s)
+
+    def kept_s(self, job: Job | RunningJob) -> float:
+        """The work that the job is sure not to do again: up to a checkpoint of each evicted run, and this run's."""
+        kept_s = 0.0
+        evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
+        if evicted and job.checkpoint_s:
+            of_longest_s = evicted.longest_s // job.checkpoint_s * job.checkpoint_s
+            of_others_s = evicted.total_s - evicted.longest_s - (evicted.times - 1) * job.checkpoint_s
+            kept_s = of_longest_s + max(of_others_s, 0)
+        if isinstance(job, RunningJob):
+            kept_s += max((self._context.now - job.started_at).total_seconds(), 0)
+        return kept_s
+
+    def _group_default(self, shape: Shape) -> timedelta | None:
+        """The shortest of the groups that could run the job. If one of them has none, the job may be meant for it."""
+        if id(shape) not in self._group_defaults:
+            groups = self._context.policy.groups
+            names = {order.options[0].group for order in fitting_orders(self._context, [shape], groups)}
+            defaults = [wait for name in names if (wait := groups[name].default_max_wait) is not None]
+            shortest = min(defaults) if names and len(defaults) == len(names) else None
+            self._group_defaults[id(shape)] = shape, shortest
+        return self._group_defaults[id(shape)][1]
+
+
+def _waiting_since(job: Job | RunningJob) -> datetime:
+    if isinstance(job, RunningJob):
+        return job.flexibility.first_submitted_at or job.submitted_at or job.started_at
+    submitted_at = job.flexibility.first_submitted_at or job.submitted_at
+    return max(submitted_at, job.not_before or submitted_at)
