@@ -292,7 +292,7 @@ class Faults:
             elif how == "upgrade":
                 self.aks.start_upgrade(CLUSTER, pool)
             elif how in ("surge", "drain"):
-                self.aks.fail_image_upgrade(CLUSTER, pool, how)
+                self.aks.fail_image_upgrade(CLUSTER, pool, how, fails_cluster=pick < len(_PICK) / 2)
         self.history.advance(wait)
 
     @step(pick=_PICK, how=["down", "up", "cordon"], wait=_WAITS)

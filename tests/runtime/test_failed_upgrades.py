@@ -86,12 +86,13 @@ def test_a_pool_that_is_short_after_an_unseen_failure_is_not_repaired():
     assert_only_the_idle_go_and_another_pool_grows(rig)
 
 
+@pytest.mark.parametrize("fails_cluster", [True, False])
 @pytest.mark.parametrize("was_watched", [True, False])
-def test_an_upgrade_that_overtakes_a_scale_up_is_not_taken_for_its_failure(was_watched):
+def test_an_upgrade_that_overtakes_a_scale_up_is_not_taken_for_its_failure(was_watched, fails_cluster):
     rig = gpu_rig()
     rig.submit("second", gpus=1)
     rig.run(minutes=1, until=rig.writes)
-    rig.aks.fail_image_upgrade(CLUSTER, "gpu", "surge")
+    rig.aks.fail_image_upgrade(CLUSTER, "gpu", "surge", fails_cluster=fails_cluster)
     if not was_watched:
         rig.skip(minutes=6)
     rig.run(minutes=6, until=lambda: len(rig.usable("gpu")) == 2)
@@ -99,6 +100,34 @@ def test_an_upgrade_that_overtakes_a_scale_up_is_not_taken_for_its_failure(was_w
     rig.run(minutes=3)
     assert len(puts(rig)) == 1
     assert rig.busy[0] in rig.usable()
+
+
+@pytest.mark.parametrize("was_watched", [True, False])
+def test_a_busy_pool_is_repaired_only_if_its_scale_up_was_seen_to_fail(was_watched):
+    """Unseen, an upgrade may have followed it and failed for the same want of capacity, leaving the cluster sound."""
+    rig = gpu_rig()
+    rig.aks.set_capacity(A100, "1", 1)
+    rig.submit("second", gpus=1)
+    rig.run(minutes=1, until=rig.writes)
+    if not was_watched:
+        rig.skip(minutes=2)
+        rig.aks.fail_image_upgrade(CLUSTER, "gpu", "surge", fails_cluster=False)
+        rig.skip(minutes=2)
+    rig.run(minutes=6)
+    assert (len(puts(rig)), rig.usable("gpu")) == (1 + was_watched, rig.busy)
+
+
+def test_with_no_etag_a_failure_that_was_out_of_sight_may_be_another_one():
+    rig = gpu_rig(etags=False)
+    rig.aks.set_capacity(A100, "1", 1)
+    rig.submit("second", gpus=1)
+    rig.run(minutes=1, until=rig.writes)
+    rig.aks.inject(429, method="PUT")
+    rig.run(minutes=3, until=lambda: rig.actions(ActionKind.REPAIR))
+    rig.aks.fail_image_upgrade(CLUSTER, "gpu", "surge", fails_cluster=False)
+    rig.skip(minutes=2)
+    rig.run(minutes=6)
+    assert rig.usable("gpu") == rig.busy
 
 
 def test_a_cluster_that_shows_another_pool_s_operation_does_not_vouch_for_a_failed_pool():

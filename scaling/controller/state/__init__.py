@@ -57,7 +57,13 @@ class State:
         if isinstance(seen.aks, UnreadableInventory):
             pools.take_unreadable(seen.aks, now)
         elif isinstance(seen.aks, Inventory):
-            happened = pools.sync(seen.aks, config, self.nodes.machines.keys(), self.observed_since)
+            happened = pools.sync(
+                seen.aks,
+                config,
+                self.nodes.machines.keys(),
+                observed_since=self.observed_since,
+                polled_at=self.observed_at,
+            )
             changes = self.dispatch(happened, config, now)
         # While the cluster is stopped or unseen, no node changes and no deadline of a node's runs.
         if not pools.halted(config):

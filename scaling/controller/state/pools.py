@@ -27,7 +27,7 @@ from scaling.controller.state.events import (
     ScaleUpFailed,
     failed,
 )
-from scaling.controller.state.pool_failures import UnfinishedUpgrade, unfinished_upgrade
+from scaling.controller.state.pool_failures import UpgradeSearch
 from scaling.controller.state.pool_status import SHORTFALL_CONFIRMED_AFTER, PoolBackoff, describe_pool
 from scaling.controller.state.templates import Drift
 from scaling.model.capacity import cores_by_quota, subnet_key
@@ -40,8 +40,6 @@ from scaling.workloads.merge import Workloads
 _BUSY_PAUSE = timedelta(seconds=10)
 _ABORT_PAUSE = timedelta(minutes=2)
 _PAUSE_AFTER_ERROR = timedelta(seconds=10)
-# An upgrade that finds no surge machine can begin and fail within a minute, but not between readings this close.
-_TOO_SHORT_FOR_AN_UPGRADE = timedelta(seconds=30)
 
 _HUNG = Failure(code="OperationHung", message="the operation ran past its deadline")
 _STILL_LISTED = Failure(code="MachineStillListed", message="the deletion was accepted, but the machine is still listed")
@@ -253,9 +251,18 @@ class Pools:
         self.aks_error = f"AKS could not be read ({error.status or 'no reply'}, {error.failure.code})"
 
     def sync(
-        self, inventory: Inventory, config: ClusterConfig, known: Collection[str], observed_since: datetime | None
+        self,
+        inventory: Inventory,
+        config: ClusterConfig,
+        known: Collection[str],
+        *,
+        observed_since: datetime | None,
+        polled_at: datetime | None,
     ) -> list[Event]:
-        """Follows each operation, and notices what others have done. `known` are the machines seen before."""
+        """Follows each operation, and notices what others have done.
+
+        `known` are the machines seen before, and `polled_at` is when the operations were last seen to be running.
+        """
         previous = self.inventory
         if not inventory.halted:
             being_made = {name: each.template_digest for name, each in self.operations.items() if each.makes_pool}
@@ -263,7 +270,7 @@ class Pools:
         self.inventory, self.throttled_until, self.aks_error = inventory, None, None
         if inventory.halted:
             return []
-        self._look_for_unfinished_upgrades(previous, inventory, config.policy, observed_since)
+        self._look_for_unfinished_upgrades(previous, inventory, config.policy, polled_at)
         self.unfinished_reading = {}
         self.withdrawn_versions = {
             template: version
@@ -297,33 +304,18 @@ class Pools:
         return happened
 
     def _look_for_unfinished_upgrades(
-        self, previous: Inventory | None, inventory: Inventory, policy: Policy, observed_since: datetime | None
+        self, previous: Inventory | None, inventory: Inventory, policy: Policy, polled_at: datetime | None
     ) -> None:
-        earlier = previous.pools if previous else {}
-        was_observed = previous is not None and not previous.halted
-        if previous:
-            was_observed &= inventory.read_at - previous.read_at <= _TOO_SHORT_FOR_AN_UPGRADE
-        if previous and observed_since:
-            was_observed &= observed_since <= previous.read_at
-        # With no memory, a failed cluster is all that is left of an upgrade whose pool no longer shows it.
-        is_unexplained = inventory.has_failed and not earlier
-        is_unexplained = is_unexplained and not any(each.has_failed for each in inventory.pools.values())
+        search = UpgradeSearch(previous, inventory, polled_at)
         for name, reading in inventory.pools.items():
-            is_plain = reading.provisioning_state == "succeeded" and name not in self.backoffs and not is_unexplained
-            if is_plain or not policy.group_of(reading.pool):
-                continue
-            pool_backoff = self._backoff(name)
-            if is_unexplained and pool_backoff.unfinished_upgrade is UnfinishedUpgrade.NONE:
-                pool_backoff.unfinished_upgrade = UnfinishedUpgrade.POSSIBLE
-            pool_backoff.unfinished_upgrade = unfinished_upgrade(
-                pool_backoff.unfinished_upgrade,
-                earlier.get(name),
-                reading,
-                self.operations.get(name),
-                failure_is_known=pool_backoff.failure_is_known,
-                was_observed=was_observed,
-                cluster_is_sound=not (inventory.has_failed or inventory.is_busy),
-            )
+            if (name in self.backoffs or search.is_suspect(reading)) and policy.group_of(reading.pool):
+                pool_backoff = self._backoff(name)
+                pool_backoff.unfinished_upgrade = search.verdict(
+                    pool_backoff.unfinished_upgrade,
+                    reading,
+                    self.operations.get(name),
+                    failure_is_known=pool_backoff.failure_is_known,
+                )
 
     def _follow(
         self, before: Operation, reading: PoolReading | None, policy: Policy, now: datetime, was_observed: bool

@@ -135,7 +135,7 @@ class Operations:
 
         return self._begin(pool, "Upgrading", work)
 
-    def fail_image_upgrade(self, pool: AgentPool, stage: Literal["surge", "drain"]) -> None:
+    def fail_image_upgrade(self, pool: AgentPool, stage: Literal["surge", "drain"], *, fails_cluster: bool) -> None:
         """Begin a node-image upgrade, which fails after `Timings.failure`. The surge machine of a drain stays."""
 
         def work() -> None:
@@ -146,7 +146,8 @@ class Operations:
                     self._boot_machine(pool, zone, "upgrade")
 
             def end() -> None:
-                pool.cluster.provisioning_state = "Failed"
+                if fails_cluster:
+                    pool.cluster.provisioning_state = "Failed"
                 self._end(pool, failure)
 
             self._then(pool, self.timings.failure, end)

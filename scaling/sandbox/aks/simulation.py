@@ -244,13 +244,16 @@ class SimulatedAks:
             found.cluster.provisioning_state, found.state, found.stated_version = "Failed", "Failed", LATER_VERSION
             found.failure = ArmFailure("UpgradeFailed", "A node could not be drained.")
 
-    def fail_image_upgrade(self, cluster: str, pool: str, stage: Literal["surge", "drain"]) -> None:
+    def fail_image_upgrade(
+        self, cluster: str, pool: str, stage: Literal["surge", "drain"], *, fails_cluster: bool = True
+    ) -> None:
         """Start a node-image upgrade that fails for want of a surge machine, or on a drain that times out.
 
         It changes no version that a document shows. Any later write of the pool resumes it, and replaces every machine.
+        An upgrade that was asked of this pool alone may not show in the cluster's own state.
         """
         with self._up_to_date():
-            self._operations.fail_image_upgrade(self._pool(cluster, pool), stage)
+            self._operations.fail_image_upgrade(self._pool(cluster, pool), stage, fails_cluster=fails_cluster)
 
     def evict(self, cluster: str, machine: str, notice: timedelta = timedelta(0)) -> None:
         """Take a spot machine away after this much notice. Azure gives up to 30 seconds, and promises none."""
