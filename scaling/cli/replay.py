@@ -301,23 +301,18 @@ def _say_written(page: Path | None) -> None:
 
 def _document(outcomes: dict[str, ReplayOutcome]) -> dict[str, object]:
     """The first policy's scores, and those of all if there are several."""
-    fields: tuple[str, ...] = (
-        "cost",
-        "floor",
-        "overspend",
-        "mean_wait_s",
-        "p95_wait_s",
-        "transit",
-        "idle",
-        "stranded",
-        "jobs",
-    )
-    fields += ("lost", "refusals", "jobs_evicted")
-    scores = [
-        {"policy": name, **{field: round(getattr(outcome, field), 2) for field in fields}}
-        for name, outcome in outcomes.items()
-    ]
+    scores = [{"policy": name, **_scores(outcome)} for name, outcome in outcomes.items()]
     return {**scores[0], **({"policies": scores} if len(scores) > 1 else {})}
+
+
+def _scores(outcome: ReplayOutcome) -> dict[str, float]:
+    fields = ["cost", "floor", "overspend", "mean_wait_s", "p95_wait_s"]
+    fields += ["transit", "idle", "stranded", "jobs", "lost", "refusals", "jobs_evicted"]
+    scores = {field: round(getattr(outcome, field), 2) for field in fields}
+    if outcome.late_share is not None:
+        scores["late_share"] = round(outcome.late_share, 4)
+        scores["mean_allowed_wait_s"] = round(outcome.mean_allowed_wait_s, 2)
+    return scores
 
 
 def _summary(outcomes: dict[str, ReplayOutcome]) -> str:

@@ -48,8 +48,13 @@ class ReplayOutcome:
     lost: float = 0
     refusals: int = 0
     jobs_evicted: int = 0
+    # A job's wait counts only beyond its `max_wait_s`, here and in `waits`.
     mean_wait_s: float
     p95_wait_s: float
+    # The mean of the waiting that the jobs allowed, which those leave out.
+    mean_allowed_wait_s: float = 0
+    # Of the jobs that have a `max_wait_s`, the share that went beyond it. `None` if there are none.
+    late_share: float | None = None
     timeline: tuple[ReplaySample, ...]
     # By job id.
     waits: Mapping[str, float] = field(default_factory=dict)
@@ -168,7 +173,9 @@ def _wind_up(cluster: SimulatedCluster) -> None:
 
 
 def _score(jobs: Sequence[TraceJob], cluster: SimulatedCluster, timeline: list[ReplaySample]) -> ReplayOutcome:
-    waits = sorted(cluster.waits.values()) or [0]
+    counted_waits = {job.job_id: max(cluster.waits[job.job_id] - (job.max_wait_s or 0), 0) for job in jobs}
+    waits = sorted(counted_waits.values()) or [0]
+    are_late = [counted_waits[job.job_id] > 0 for job in jobs if job.max_wait_s]
     return ReplayOutcome(
         jobs=len(jobs),
         cost=cluster.bill.total,
@@ -180,6 +187,8 @@ def _score(jobs: Sequence[TraceJob], cluster: SimulatedCluster, timeline: list[R
         jobs_evicted=cluster.jobs_evicted,
         mean_wait_s=sum(waits) / len(waits),
         p95_wait_s=waits[math.ceil(0.95 * len(waits)) - 1],
+        mean_allowed_wait_s=max(math.fsum(cluster.waits.values()) - math.fsum(waits), 0) / len(waits),
+        late_share=sum(are_late) / len(are_late) if are_late else None,
         timeline=tuple(timeline),
-        waits=cluster.waits,
+        waits=counted_waits,
     )

@@ -13,6 +13,7 @@ from scaling.model.decision import Decision
 from scaling.model.health import Symptom
 from scaling.model.jobs import Ending, Job, JobLocation, JobRun, RunningJob, Shape
 from scaling.model.nodes import CordonState, Occupancy
+from scaling.model.placement import INFLEXIBLE, Flexibility
 from scaling.model.resources import GIB, MIB, Resources
 from scaling.simulation.scheduler import Run, Scheduler, SchedulerNode
 from scaling.simulation.traces import TraceJob
@@ -146,6 +147,7 @@ class SimulatedSource:
             location=JobLocation.WAITING if self._is_scheduler else JobLocation.UNREPORTED,
             time_limit_s=job.time_limit_s,
             checkpoint_s=self._checkpoint_s,
+            flexibility=_flexibility(job),
         )
 
     def _running_job(self, run: Run) -> RunningJob:
@@ -163,6 +165,7 @@ class SimulatedSource:
             team=job.team,
             time_limit_s=job.time_limit_s,
             checkpoint_s=self._checkpoint_s,
+            flexibility=_flexibility(job),
         )
         self._running[job.job_id] = run, running
         return running
@@ -212,6 +215,12 @@ def seconds_at(time: datetime) -> float:
 def allocatable_of(capacity: Amounts, disk_gib: int) -> Resources:
     cpus, memory_mib, gpus = capacity
     return Resources(_down(cpus * 1000), _down(memory_mib * MIB), int(gpus), disk_gib * GIB, _POD_SLOTS)
+
+
+def _flexibility(job: TraceJob) -> Flexibility:
+    if job.max_wait_s is None and not job.movable:
+        return INFLEXIBLE
+    return Flexibility(max_wait_s=job.max_wait_s, movable=job.movable)
 
 
 def _room_beside(jobs: Sequence[RunningJob], room: Resources) -> Resources:

@@ -6,6 +6,7 @@ import pytest
 
 from scaling.model.jobs import Ending
 from scaling.model.nodes import CordonState
+from scaling.model.placement import Flexibility
 from scaling.simulation.scheduler import Scheduler, SchedulerNode
 from scaling.simulation.source import EPOCH, SimulatedSource, time_at
 from scaling.simulation.traces import TraceJob
@@ -97,3 +98,11 @@ def test_a_run_is_reported_until_its_reader_s_memory_has_passed_it():
     ends = [(run.id, run.ending, run.runtime_s) for run in report.runs]
     assert ends == [("lost", Ending.FAILED, 40), ("done", Ending.FINISHED, 100)]
     assert (source.read({}, EPOCH).runs, source.read(report.memory, EPOCH).runs) == (report.runs, ())
+
+
+def test_the_source_reports_what_waiting_and_running_jobs_allow():
+    scheduler, source = with_nodes("a")
+    start(scheduler, runs={"cpus": 4, "movable": True}, waits={"max_wait_s": 60})
+    report = source.read({}, EPOCH)
+    assert report.jobs[0].flexibility == Flexibility(max_wait_s=60)
+    assert report.nodes["a"].occupancy.running[0].flexibility == Flexibility(movable=True)

@@ -125,3 +125,13 @@ def test_the_reference_policies_land_near_their_published_scores(name, kind, pol
     assert (outcome.cost, outcome.mean_wait_s) == pytest.approx(
         (float(row["cost"]), float(row["mean_wait_s"])), rel=0.1
     )
+
+
+def test_a_wait_counts_only_beyond_what_the_job_allows():
+    jobs = trace((0, 100, 1), (0, 100, 1), (0, 100, 1))
+    assert replay(jobs, "idle-0")[0].late_share is None
+    allowing = [replace(job, max_wait_s=wait_s) for job, wait_s in zip(jobs, (None, 40, 190), strict=True)]
+    outcome, _ = replay(allowing, "idle-0")
+    assert outcome.waits == {"0": 190, "1": 150, "2": 0}
+    assert (outcome.mean_wait_s, outcome.mean_allowed_wait_s) == pytest.approx((340 / 3, 230 / 3))
+    assert outcome.late_share == 0.5

@@ -21,7 +21,7 @@ USUAL_COLUMNS = (
     "user",
     "time_limit_s",
 )
-COLUMNS = (*USUAL_COLUMNS, "vm_size", "group", "team")
+COLUMNS = (*USUAL_COLUMNS, "vm_size", "group", "team", "max_wait_s", "movable")
 REQUIRED = ("job_id", "submit_s", "runtime_s", "cpus")
 
 # Names are compared by their letters and digits alone.
@@ -42,6 +42,8 @@ _SYNONYMS: dict[str, tuple[str, dict[str, float]]] = {
     "user": ("username", {"": 1}),
     "team": ("teamname|account", {"": 1}),
     "time_limit_s": ("timelimit", {**_SECONDS}),
+    "max_wait_s": ("maxwait", {**_SECONDS}),
+    "movable": ("(?:is)?move?able", {"": 1}),
     "vm_size": ("vmsize|(?:vm)?sku|(?:vm|instance|machine)type", {"": 1}),
 }
 # Names that may mean it, or may mean a total, another unit or what was used.

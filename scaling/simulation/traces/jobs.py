@@ -27,6 +27,9 @@ class TraceJob:
     user: str = ""
     team: str = ""
     time_limit_s: float | None = None
+    # How long it may lose in all, for a lower price, and whether it may be stopped to go on somewhere cheaper.
+    max_wait_s: float | None = None
+    movable: bool = False
     # Where it must run. Empty is anywhere.
     vm_size: str = ""
     group: str = ""

@@ -18,6 +18,7 @@ _DECIMAL_COMMA = re.compile(r"\d+,(\d{1,2}|\d{4,})|0,\d+", re.ASCII)
 # So is 1.234 in a file with semicolons, which is how the other country's spreadsheets save.
 _THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}", re.ASCII)
 _TOTALS = ("total", "totals", "sum", "grand total")
+_YES, _NO = ("true", "yes", "1"), ("false", "no", "0", "")
 
 
 def table_header(text: str) -> Header | None:
@@ -45,14 +46,23 @@ def parse_table(text: str, origin: str, header: Header, warn: Warn) -> list[Trac
 
 
 def format_table(jobs: Sequence[TraceJob]) -> str:
-    columns = COLUMNS if any(job.vm_size or job.group or job.team for job in jobs) else USUAL_COLUMNS
+    columns = list(USUAL_COLUMNS)
+    if any(job.vm_size or job.group or job.team for job in jobs):
+        columns += ["vm_size", "group", "team"]
+    if any(job.max_wait_s is not None or job.movable for job in jobs):
+        columns += ["max_wait_s", "movable"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
     for job in jobs:
-        cells = (getattr(job, column) for column in columns)
-        writer.writerow(f"{cell:.15g}" if isinstance(cell, float) else cell for cell in cells)
+        writer.writerow(_spelt(getattr(job, column)) for column in columns)
     return text.getvalue()
+
+
+def _spelt(value: object) -> object:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return f"{value:.15g}" if isinstance(value, float) else value
 
 
 def _rows(text: str, origin: str, header: Header) -> Iterator[tuple[str, list[str]]]:
@@ -88,6 +98,9 @@ def _job(cells: list[str], columns: Mapping[str, Column], place: str, delimiter:
         raise InputError(f"{place}: job_id: is empty")
     if row["job_id"].lower() in _TOTALS:
         raise InputError(f"{place}: is a row of totals, not a job; delete it")
+    movable = row.get("movable", "")
+    if movable.lower() not in (*_YES, *_NO):
+        raise InputError(f"{place}: {columns['movable'].name}: {movable[:40]!r} should be true, false or empty")
     job = TraceJob(
         job_id=row["job_id"],
         submit_s=number("submit_s"),
@@ -100,6 +113,9 @@ def _job(cells: list[str], columns: Mapping[str, Column], place: str, delimiter:
         user=row.get("user", ""),
         team=row.get("team", ""),
         time_limit_s=number("time_limit_s") or None,
+        # 0 is not the same as nothing: it declines the default of the job's team or group.
+        max_wait_s=number("max_wait_s") if row.get("max_wait_s") else None,
+        movable=movable.lower() in _YES,
         vm_size=row.get("vm_size", ""),
         group=row.get("group", "").lower(),
     )

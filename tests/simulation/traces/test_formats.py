@@ -137,3 +137,43 @@ def test_two_columns_for_one_field_are_refused(tmp_path):
 def test_columns_that_are_not_used_are_named(tmp_path):
     job, warnings = read_with_warnings(tmp_path, "gpus,gpu_type,project", "1,a100,x")
     assert (job.gpus, warnings) == (1, ["the columns gpu_type, project are not used"])
+
+
+FLEXIBLE = "job_id,submit_s,runtime_s,cpus,max_wait_s,movable\n"
+
+
+@pytest.mark.parametrize(
+    ("cells", "allowed"),
+    [
+        ("14400,true", (14400, True)),
+        (",TRUE", (None, True)),
+        ("0,Yes", (0, True)),
+        ("60.5,1", (60.5, True)),
+        ("60,FALSE", (60, False)),
+        (",0", (None, False)),
+        (",", (None, False)),
+    ],
+)
+def test_a_job_says_what_it_allows_and_keeps_it_when_written(read, cells, allowed):
+    jobs = read(f"{FLEXIBLE}a,0,1,1,{cells}\n")
+    assert (jobs[0].max_wait_s, jobs[0].movable) == allowed
+    assert read(format_table(jobs)) == jobs
+
+
+@pytest.mark.parametrize(
+    ("cells", "problem"),
+    [
+        ("-5,", "max_wait_s: '-5' should be a plain number"),
+        ("4h,", "max_wait_s: '4h' should be a plain number"),
+        ("inf,", "max_wait_s: 'inf' should be a plain number"),
+        (",maybe", "movable: 'maybe' should be true, false or empty"),
+    ],
+)
+def test_an_allowance_that_cannot_be_read_is_refused(read, cells, problem):
+    with pytest.raises(InputError, match=f"line 2: {problem}"):
+        read(f"{FLEXIBLE}a,0,1,1,{cells}\n")
+
+
+def test_a_wait_may_be_given_in_another_unit(read):
+    (job,) = read("job_id,submit_s,runtime_s,cpus,Max wait (hours),moveable\na,0,1,1,4,true\n")
+    assert (job.max_wait_s, job.movable) == (14400, True)
