@@ -64,7 +64,7 @@ var alerts = [
   }
   {
     name: 'needs-attention'
-    description: 'A job is lost, overdue or unprotected, idle nodes cannot be removed, nodes keep failing, a pod is stuck, or records are not stored. See `poolcast status`.'
+    description: 'A job is lost, overdue, unprotected or held past its time, idle nodes cannot be removed, nodes keep failing, a pod is stuck, or records are not stored. See `poolcast status`.'
     severity: 2
     lookBack: 'PT15M'
     dimension: 'cluster'

@@ -27,6 +27,9 @@ def action_fields(action: Action, outcome: Outcome | None = None) -> dict[str, A
     }
     if action.causes:
         fields["causes"] = dict(zip(action.nodes, action.causes, strict=True))
+    if action.placement:
+        until = action.placement.until
+        fields |= {"jobs": list(action.jobs), "until": until.isoformat() if until else None}
     if outcome:
         fields |= {"status": outcome.status, **({"error_code": outcome.error_code} if outcome.error_code else {})}
         fields |= {"delivered": list(outcome.machines)} if outcome.machines else {}

@@ -72,6 +72,7 @@ def _decisions(tables: Tables, cluster: str, since: datetime | None, wanted: Wan
             if _matches(of_actions, each, node=[*each["nodes"], *each.get("delivered", ())])
         ]
         jobs = [*(job for result in record.results for job in result.jobs), *(note.subject for note in record.notes)]
+        jobs += [job for action, _ in record.actions for job in action.jobs]
         if (fields["actions"] or not of_actions) and _matches(of_jobs, fields, job=jobs):
             yield record.at, fields
 

@@ -41,7 +41,8 @@ def run_cycle(state: State, config: ClusterConfig, ports: Ports, notes: Iterable
         follow_up = result.needs_follow_up
         if not result.refused:
             break
-    if not config.dry_run and (problems := executor.publish(decision, seen.workloads)):
+    problems = executor.let_through(seen.workloads) if config.dry_run else executor.publish(decision, seen.workloads)
+    if problems:
         decision = replace(decision, notes=(*decision.notes, *problems))
     next_poll = ports.now() + config.policy.timing.poll if follow_up else None
     return CycleResult(decision, state.next_deadline(config, decision, next_poll))

@@ -21,6 +21,7 @@ from scaling.controller.state import State
 from scaling.controller.state.events import ActionOutcome, Event, failed
 from scaling.model.decision import Action, ActionKind, Decision, Note
 from scaling.model.nodes import CordonState
+from scaling.model.reasons import ReasonCode
 from scaling.model.records import Outcome, Status
 from scaling.planner.wording import counted
 from scaling.workloads.merge import QUEUE, Workloads
@@ -87,6 +88,18 @@ class Executor:
                     self._state.sources[source.name] = source.tell(decision, report, self._ports.confirm_lease)
                 except SourceError as error:
                     problems.append(Note(source.name, f"could not be told of the decision: {error}"))
+        return problems
+
+    def let_through(self, workloads: Workloads) -> list[Note]:
+        """A dry run's one write, since nothing else would start a held job. Returns a note for each failure."""
+        problems = []
+        for source in self._ports.sources:
+            if isinstance(source, JobSteerer) and source.name in workloads.reports:
+                try:
+                    source.let_through(self._ports.now(), self._ports.confirm_lease)
+                except SourceError as error:
+                    text = f"has held jobs that a dry run could not let through: {error}"
+                    problems.append(Note(source.name, text, ReasonCode.HELD_TOO_LONG))
         return problems
 
     def _write(self, call: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

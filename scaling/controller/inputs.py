@@ -22,7 +22,7 @@ class ClusterConfig:
     prices: Mapping[str, Price] = field(default_factory=dict)
     # What nodes are known to have allocatable before any is seen, under `allocatable_key`.
     allocatable: Mapping[str, Resources] = field(default_factory=dict)
-    # A dry run records its decisions and writes nothing to AKS or a scheduler.
+    # A dry run records its decisions and writes nothing to AKS or a scheduler, but to let held jobs through.
     dry_run: bool = False
     # Whether spend is recorded by team and job name. A replay needs that only for team budgets.
     itemises_spend: bool = True

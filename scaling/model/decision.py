@@ -62,6 +62,11 @@ class Action:
     # For a hold, an admission or a move. Its pool and offering are those that the jobs wait for, or go to.
     placement: Placement | None = None
 
+    @property
+    def jobs(self) -> tuple[str, ...]:
+        """Those that it holds, admits or moves."""
+        return self.placement.jobs if self.placement else ()
+
 
 class SchedulingStatus(StrEnum):
     # There is room on a node that is ready.

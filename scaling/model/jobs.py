@@ -112,6 +112,10 @@ class Job:
     # `None` where the source has no means to steer it. A gang's members are steered together.
     steering: Steering | None = None
 
+    @property
+    def is_held(self) -> bool:
+        return self.steering is not None and self.steering.admitted_to is None
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunningJob:

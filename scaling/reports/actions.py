@@ -19,7 +19,7 @@ _ENDINGS = {
 def deed(action: Action) -> str:
     """As it reads after "decided to"."""
     pool, nodes = f"{'the new pool' if action.template else 'pool'} {action.pool}", some_of(action.nodes)
-    jobs = some_of(action.placement.jobs) if action.placement else ""
+    jobs, where = some_of(action.jobs), _destination(action)
     return {
         ActionKind.SCALE_UP: f"ask {pool} for {counted(action.count, 'node')} of {action.offering}",
         ActionKind.CLOSE: f"cordon {nodes}",
@@ -31,9 +31,16 @@ def deed(action: Action) -> str:
         ActionKind.ABORT: f"abort the operation on {pool}",
         ActionKind.DELETE_POOL: f"delete {pool}",
         ActionKind.HOLD: f"hold {jobs}",
-        ActionKind.ADMIT: f"let {jobs} start on {action.offering.priority} nodes",
-        ActionKind.MOVE: f"move {jobs} to {action.offering.priority} nodes",
+        ActionKind.ADMIT: f"let {jobs} start {where}",
+        ActionKind.MOVE: f"move {jobs}, to go on {where}",
     }[action.kind]
+
+
+def _destination(action: Action) -> str:
+    destination = action.placement.destination if action.placement else None
+    if destination is None:
+        return "on any node"
+    return f"on {destination.priority} nodes" + (f" of {destination.vm_size}" if destination.vm_size else "")
 
 
 def ending(outcome: Outcome) -> str:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from scaling.aks.failures import FORBIDDEN_CODES
 from scaling.model.reasons import ALARM_CODES, ReasonCode
+from scaling.planner.wording import some_of
 from scaling.reports.phrases import time_and_distance
 from scaling.reports.view import ClusterView
 from scaling.store.losses import Losses
@@ -29,7 +30,15 @@ class Alarm:
 
 
 def alarms_of(view: ClusterView) -> list[Alarm]:
-    kinds = (_about_the_app, _about_losses, _about_what_it_sees, _about_what_it_may_do, _about_refusals, _from_notes)
+    kinds = (
+        _about_the_app,
+        _about_held_jobs,
+        _about_losses,
+        _about_what_it_sees,
+        _about_what_it_may_do,
+        _about_refusals,
+        _from_notes,
+    )
     return [alarm for kind in kinds for alarm in kind(view)]
 
 
@@ -47,6 +56,19 @@ def _about_the_app(view: ClusterView) -> Iterator[Alarm]:
         yield Alarm("clock", f"{state.clock_fault}, so nothing is changed. Restart the function app.")
     if problem := view.configuration_problem:
         yield Alarm("last_good_configuration", f"the published configuration cannot be used: {problem}")
+
+
+def _about_held_jobs(view: ClusterView) -> Iterator[Alarm]:
+    """A cycle ends a hold at its time, so one that stands in the stored state after that has had no cycle."""
+    ended = [result for result in view.state.results if result.until and view.now - result.until > STALE_AFTER]
+    held = {job.id for job in view.snapshot.jobs if job.is_held}
+    jobs = [job for result in ended for job in result.jobs if job in held]
+    if jobs:
+        yield Alarm(
+            ReasonCode.HELD_TOO_LONG.value,
+            f"the hold of {some_of(jobs)} should have ended. `poolcast release --held-jobs` lets every held job go, "
+            "with or without the app.",
+        )
 
 
 def _about_losses(view: ClusterView) -> Iterator[Alarm]:
@@ -75,7 +97,9 @@ def _about_what_it_sees(view: ClusterView) -> Iterator[Alarm]:
 def _about_what_it_may_do(view: ClusterView) -> Iterator[Alarm]:
     state = view.state
     if view.settings.dry_run:
-        yield Alarm("dry_run", "decisions are recorded, and nothing is changed. `dry_run: false` ends that.")
+        yield Alarm(
+            "dry_run", "decisions are recorded, no job is held, and nothing is changed. `dry_run: false` ends that."
+        )
     if state.rehearsal and state.rehearsal.is_running:
         waiting = state.rehearsal.waiting_for or "its next step"
         yield Alarm("rehearsal", f"a rehearsal has the pool {state.rehearsal.pool}, and waits for {waiting}.")

@@ -81,6 +81,10 @@ class WaitingJob:
     # `None` while nothing is planned.
     prospect: str | None
     reason: str
+    # Whether it cannot start until Poolcast admits it.
+    held: bool
+    # If it waits for a lower price: the latest time at which that ends.
+    until: datetime | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -260,6 +264,8 @@ def _waiting(view: ClusterView) -> list[WaitingJob]:
             submitted_at=job.submitted_at,
             prospect=", ".join(dict.fromkeys(result.status for result in results[job.id])) or None,
             reason="; ".join(result.reason for result in results[job.id]) or view.snapshot.halted or "",
+            held=job.is_held,
+            until=min((result.until for result in results[job.id] if result.until), default=None),
         )
         for job in view.snapshot.jobs
         if job.location is not JobLocation.UNLOCATED

@@ -230,5 +230,7 @@ def _gist(decision: Decision, *, with_actions: bool) -> str:
         if result.status in _WORTH_RECORDING
     }
     if with_actions:
-        parts |= {f"{action.kind} {action.pool} {action.count} {action.nodes}" for action in decision.actions}
+        parts |= {
+            f"{action.kind} {action.pool} {action.count} {action.nodes} {action.jobs}" for action in decision.actions
+        }
     return digest("\n".join(sorted(parts))) if parts else ""

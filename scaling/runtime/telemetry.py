@@ -158,8 +158,13 @@ def report_rejection(queue: str, reason: str) -> None:
 
 def cluster_levels(snapshot: Snapshot, state: ClusterState) -> dict[Metric, float]:
     waiting = [job for job in snapshot.jobs if job.location is not JobLocation.UNLOCATED]
-    # A job that is held back on purpose, or announced ahead of its time, is not kept waiting by us.
-    due = (max(job.submitted_at, job.not_before or job.submitted_at) for job in waiting if not job.obstacle)
+    # A job that is held back on purpose, is announced ahead of its time, or has allowed its wait, is no trouble yet.
+    allowed = {job: result.until for result in state.results if result.until for job in result.jobs}
+    due = (
+        allowed.get(job.id) or max(job.submitted_at, job.not_before or job.submitted_at)
+        for job in waiting
+        if not job.obstacle
+    )
     by_azure = {ReasonCode.QUOTA, ReasonCode.CAPACITY_HOLD}
     refused = {job for result in state.results if by_azure.intersection(result.codes) for job in result.jobs}
     unreadable = sum(note.code is ReasonCode.SOURCE_UNREADABLE for note in state.notes)

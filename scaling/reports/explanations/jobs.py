@@ -81,7 +81,7 @@ def _running(view: ClusterView, job_id: str) -> Iterator[str]:
         else:
             yield f"It is expected to need another {seconds(forecast.remaining_s(elapsed_s))}, {_basis(forecast)}."
     if job.submitted_at:
-        yield from trail_of(view, job_id, job.submitted_at, job.started_at)
+        yield from trail_of(view, job_id, job.submitted_at, view.now if job.steering else job.started_at)
 
 
 def _waiting(view: ClusterView, job: Job, results: list[SchedulingResult]) -> Iterator[str]:
@@ -91,7 +91,9 @@ def _waiting(view: ClusterView, job: Job, results: list[SchedulingResult]) -> It
     if view.snapshot.halted:
         yield f"Nothing is planned for it: {view.snapshot.halted}."
     yield from _result_sentences(view, results)
-    if any(result.status is SchedulingStatus.FITS for result in results):
+    if job.is_held:
+        yield "Poolcast holds it until its room is ready. `poolcast release --held-jobs` lets every held job go."
+    elif any(result.status is SchedulingStatus.FITS for result in results):
         unreported = job.location is JobLocation.UNREPORTED
         yield "Starting it is up to the scheduler." + " No `started` message has come for it." * unreported
     if forecast := view.run_times().of(job):

@@ -82,7 +82,7 @@ def about_run(view: ClusterView, subject: str, earliest: datetime) -> list[str]:
     wait_ended = run.started_at or run.ended_at
     waited = f", and waited for {since(run.submitted_at, wait_ended)}" if run.submitted_at else ""
     sentences.append(f"It needed {needs(run.resources, run.nodes)}{waited}.")
-    return sentences + (trail_of(view, run.id, run.submitted_at, wait_ended) if run.submitted_at else [])
+    return sentences + (trail_of(view, run.id, run.submitted_at, run.ended_at) if run.submitted_at else [])
 
 
 def about_rejections(view: ClusterView, job_id: str, earliest: datetime) -> list[str]:
