@@ -7,7 +7,7 @@ from functools import partial
 from http import HTTPStatus
 
 from scaling.config.kubernetes import KubernetesSettings
-from scaling.model.decision import Decision, Note
+from scaling.model.decision import Action, Decision, Note
 from scaling.model.nodes import CordonState
 from scaling.model.reasons import ReasonCode
 from scaling.planner.wording import some_of
@@ -32,13 +32,14 @@ from scaling.workloads.kubernetes.provisioning_documents import ProvisioningRequ
 from scaling.workloads.kubernetes.reading import report_on
 from scaling.workloads.kubernetes.removal import NodeRemoval
 from scaling.workloads.kubernetes.report import EventTargets
+from scaling.workloads.kubernetes.steering import Means, steer_by
 from scaling.workloads.kubernetes.successors import OWNER_KINDS
 from scaling.workloads.kubernetes.watch import WatchedList
 from scaling.workloads.source import Deregistration, Report, SourceMemory
 
 
 class KubernetesSource:
-    """A `Source` and a `NodeRegistry` for one cluster, used by one cycle at a time."""
+    """A `Source`, a `NodeRegistry` and a `JobSteerer` for one cluster, used by one cycle at a time."""
 
     name = SOURCE
 
@@ -60,9 +61,11 @@ class KubernetesSource:
         self._event_targets = EventTargets()
         # As of the last reading, on which the plan rests.
         self._planned_pods: Sequence[Pod] = ()
+        self._means: list[Means] = []
 
     def read(self, memory: SourceMemory, now: datetime) -> Report:
         self._event_targets = EventTargets()
+        self._means = []
         inventory = self._new_inventory(now)
         inventory.pods = self._pods.read(inventory.trim, now)
         inventory.hosts = {host.name: host for host in self._nodes.read(inventory.host_of, now)}
@@ -122,6 +125,12 @@ class KubernetesSource:
 
     def evict(self, node: str) -> None:
         self._removal.evict(node, {pod.uid for pod in self._planned_pods if pod.node == node})
+
+    def steer(self, action: Action, now: datetime, still_ours: Callable[[], None]) -> Mapping[str, str]:
+        return steer_by(self._means, action, now, still_ours)
+
+    def let_through(self, now: datetime, still_ours: Callable[[], None]) -> Sequence[str]:
+        return [job for means in self._means for job in means.let_through(now, still_ours)]
 
     def tell(self, decision: Decision, report: Report, still_ours: Callable[[], None]) -> SourceMemory:
         results = {job: result for result in decision.results for job in result.jobs}
