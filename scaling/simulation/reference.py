@@ -4,7 +4,7 @@ That autoscaler calls Compute directly, so these neither wait for a busy pool no
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -27,6 +27,18 @@ class _Pool(NamedTuple):
     market: OutageDomain
     # Only a reserved pool has a limit of its own.
     most: float = math.inf
+
+
+class NodeLimits(NamedTuple):
+    """The autoscaler's minimum and maximum, for the pools of some sizes together."""
+
+    # The minimum is kept in the first.
+    sizes: tuple[str, ...]
+    least: int
+    most: int
+
+    def count(self, machines: Iterable[SimulatedMachine]) -> int:
+        return sum(machine.vm_size in self.sizes for machine in machines)
 
 
 class _ZoneRests:
@@ -82,8 +94,10 @@ class Reactive:
     gpu_job_delay_s: float = 2
     # How long after a purchase nothing is deleted.
     pause_s: float = 0
-    # Kept in the world's first size.
-    min_nodes: int = 0
+    # No size is in two of them.
+    limits: Sequence[NodeLimits] = ()
+    # The sizes that have no regular pool to fall back to.
+    spot_only: frozenset[str] = frozenset()
     # Whether it asks for spot nodes before regular ones.
     spot: bool = False
     # Whether it waits for the cheapest family of GPUs rather than take another.
@@ -99,7 +113,7 @@ class Reactive:
     def act(self, cluster: SimulatedCluster) -> float | None:
         cluster.scheduler.changed.clear()
         cluster.scheduler.ended.clear()
-        self._tiers = self._tiers or _tiers(cluster.world, spot=self.spot, patient=self.patient)
+        self._tiers = self._tiers or _tiers(cluster.world, self.spot_only, spot=self.spot, patient=self.patient)
         for loss in cluster.losses:
             self.rests.take(loss)
         cluster.losses.clear()
@@ -114,8 +128,8 @@ class Reactive:
 
     def _scale(self, cluster: SimulatedCluster) -> float | None:
         now, machines = cluster.now, list(cluster.machines.values())
-        if (spare := len(machines) - self.min_nodes) < 0:
-            cluster.request(cluster.world.sizes[0].name, cluster.world.sizes[0], -spare)
+        lacking = [limit for limit in self.limits if limit.least and limit.count(machines) < limit.least]
+        if any(self._restore_minimum(cluster, limit) for limit in lacking):
             return now
         rooms = _FirstFit([machine.free for machine in machines], machines)
         unfitted = [job for job in cluster.waiting.values() if self._counts_from(job) <= now and not rooms.take(job)]
@@ -123,15 +137,38 @@ class Reactive:
             self._bought_s = now
             return now
         empty = [m for index, m in enumerate(machines) if m.ready and not m.running and index not in rooms.used]
-        if due := [machine for machine in empty if self._goes_at(machine) <= now][:spare]:
+        if due := self._above_minimums([machine for machine in empty if self._goes_at(machine) <= now], machines):
             cluster.delete(due[:_DELETIONS_A_CYCLE])
             return now
         moments = [*map(self._goes_at, empty), *map(self._counts_from, cluster.waiting.values())]
-        moments += [self.rests.until_s(pool) for tier in self._tiers for pool in tier] if unfitted else []
+        moments += [self.rests.until_s(pool) for tier in self._tiers for pool in tier] if unfitted or lacking else []
         return min((moment for moment in moments if moment > now), default=None)
+
+    def _restore_minimum(self, cluster: SimulatedCluster, limit: NodeLimits) -> bool:
+        pools = (pool for tier in self._tiers for pool in sorted(tier, key=self.rests.rank))
+        for pool in pools:
+            in_pool = sum(machine.pool == pool.name for machine in cluster.machines.values())
+            if pool.size.name == limit.sizes[0] and self.rests.until_s(pool) <= cluster.now and in_pool < pool.most:
+                lacking = limit.least - limit.count(cluster.machines.values())
+                self._ask(cluster, pool, int(min(lacking, pool.most - in_pool)))
+                return True
+        return False
+
+    def _above_minimums(
+        self, due: list[SimulatedMachine], machines: Sequence[SimulatedMachine]
+    ) -> list[SimulatedMachine]:
+        for limit in self.limits:
+            if due and limit.least:
+                spare = max(limit.count(machines) - limit.least, 0)
+                kept = [machine for machine in due if machine.vm_size in limit.sizes][spare:]
+                due = [machine for machine in due if machine not in kept]
+        return due
 
     def _buy(self, cluster: SimulatedCluster, jobs: Sequence[TraceJob]) -> bool:
         now, room = cluster.now, cluster.world.max_nodes - len(cluster.machines)
+        left = {
+            size: limit.most - limit.count(cluster.machines.values()) for limit in self.limits for size in limit.sizes
+        }
         for tier in self._tiers:
             by_size: dict[str, _Pool] = {}
             for pool in sorted(tier, key=self.rests.rank):
@@ -140,12 +177,19 @@ class Reactive:
             most = room
             if tier[0].most < math.inf:
                 most = min(room, int(tier[0].most) - sum(m.pool == tier[0].name for m in cluster.machines.values()))
-            if order := _least_waste(jobs, [size for size in cluster.world.sizes if size.name in by_size], most):
-                pool = by_size[order[0].name]
-                self.rests.ask(pool, now)
-                cluster.request(pool.name, *order, [pool.market.zone] if pool.market.zone else (), pool.market.priority)
+            offered = {
+                size: min(most, left.get(size.name, most)) for size in cluster.world.sizes if size.name in by_size
+            }
+            is_spot = tier[0].market.priority is Priority.SPOT
+            if order := _least_waste([job for job in jobs if not (is_spot and job.service)], offered):
+                self._ask(cluster, by_size[order[0].name], order[1])
                 return True
         return False
+
+    def _ask(self, cluster: SimulatedCluster, pool: _Pool, nodes: int) -> None:
+        self.rests.ask(pool, cluster.now)
+        zones = [pool.market.zone] if pool.market.zone else []
+        cluster.request(pool.name, pool.size, nodes, zones, pool.market.priority)
 
     def _counts_from(self, job: TraceJob) -> float:
         return job.submit_s + (self.gpu_job_delay_s if job.gpus else self.job_delay_s)
@@ -154,7 +198,7 @@ class Reactive:
         return max((machine.last_busy_s or machine.ready_s) + self.idle_s, self._bought_s + self.pause_s)
 
 
-def _tiers(world: World, *, spot: bool, patient: bool) -> list[list[_Pool]]:
+def _tiers(world: World, spot_only: frozenset[str], *, spot: bool, patient: bool) -> list[list[_Pool]]:
     """Each reserved pool, then spot, then regular. Where GPU families run out, the cheaper GPU comes first."""
     sizes, zones = {size.name: size for size in world.sizes}, world.zones if world.outages else (None,)
     tiers = [
@@ -166,6 +210,10 @@ def _tiers(world: World, *, spot: bool, patient: bool) -> list[list[_Pool]]:
     families = list(dict.fromkeys(size.family for size in by_price)) or [""]
     ranks = {size.name: families.index(size.family) for size in with_gpus}
     for priority in (Priority.SPOT, Priority.REGULAR) if spot else (Priority.REGULAR,):
+        if priority is Priority.SPOT:
+            sold = {name for name, size in sizes.items() if size.spot_price_per_hour}
+        else:
+            sold = {name for name in sizes if not (spot and name in spot_only)}
         for rank in range(1 if patient else len(families)):
             tiers.append(
                 [
@@ -173,7 +221,7 @@ def _tiers(world: World, *, spot: bool, patient: bool) -> list[list[_Pool]]:
                         f"{name}/{priority}/{zone}" if zone else name, size, OutageDomain(size.family, zone, priority)
                     )
                     for name, size in sizes.items()
-                    if ranks.get(name, 0) == rank and (priority is Priority.REGULAR or size.spot_price_per_hour)
+                    if ranks.get(name, 0) == rank and name in sold
                     for zone in zones
                 ]
             )
@@ -201,7 +249,7 @@ class _FirstFit:
         """Books a job's room, on `fresh` nodes if it must, or books nothing."""
         need, rooms = need_of(job), self.rooms
         fitting = (index for index in range(self._first.get(need, 0), len(rooms)) if holds(rooms[index], need))
-        if job.sizes is not None and self._machines:
+        if (job.sizes is not None or job.service) and self._machines:
             chosen = list(islice((index for index in fitting if self._machines[index].admits(job)), job.nodes))
         else:
             chosen = list(islice(fitting, job.nodes))
@@ -217,10 +265,11 @@ class _FirstFit:
         return True
 
 
-def _least_waste(jobs: Sequence[TraceJob], sizes: Iterable[WorldSize], most: int) -> tuple[WorldSize, int] | None:
+def _least_waste(jobs: Sequence[TraceJob], offered: Mapping[WorldSize, int]) -> tuple[WorldSize, int] | None:
+    """`offered` has the most nodes that may be bought of each size."""
     largest_first = sorted(jobs, key=lambda job: (-job.cpus, -job.memory_mib))
     options = []
-    for size in sizes:
+    for size, most in offered.items():
         packing, capacity = _FirstFit([]), size.capacity
         for job in largest_first:
             if job.nodes <= most and holds(capacity, need_of(job)) and job.may_use(size.name):

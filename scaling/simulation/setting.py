@@ -23,7 +23,7 @@ from scaling.planner.scheduling.prediction import predict_allocatable
 from scaling.planner.wording import some_of
 from scaling.simulation.outages import OutagePattern, with_outages
 from scaling.simulation.poolcast_scaler import TEMPLATE_POOL, PoolcastScaler
-from scaling.simulation.reference import Reactive
+from scaling.simulation.reference import NodeLimits, Reactive
 from scaling.simulation.replay import Scaler
 from scaling.simulation.source import allocatable_of
 from scaling.simulation.traces import TraceJob
@@ -82,9 +82,10 @@ class Setting:
 
     def scaler(self, policy_name: str, jobs: Sequence[TraceJob]) -> Scaler:
         if policy_name in (AKS_DEFAULT, AKS_SPOT):
-            return Reactive.aks_default(spot=policy_name == AKS_SPOT)
+            return self._on_the_same_pools(Reactive.aks_default(spot=policy_name == AKS_SPOT))
         if idle := re.fullmatch(r"(spot-|patient-)?idle-([0-9]{1,8})", policy_name):
-            return Reactive(idle_s=int(idle[2]), spot=idle[1] == "spot-", patient=idle[1] == "patient-")
+            model = Reactive(idle_s=int(idle[2]), spot=idle[1] == "spot-", patient=idle[1] == "patient-")
+            return self._on_the_same_pools(model)
         modes = self.configuration.scaling.mode_names
         if policy_name not in modes:
             raise InputError(f"there is no policy {policy_name}{suggestion(policy_name, [*modes, *_REFERENCES])}")
@@ -108,6 +109,21 @@ class Setting:
         return PoolcastScaler(
             ClusterConfig(policy=policy, catalog=catalog, allocatable=rooms, itemises_spend=itemises), self.source
         )
+
+    def _on_the_same_pools(self, model: Reactive) -> Reactive:
+        """The model with the groups' priorities and node limits. It knows a node by its size, and not by its group."""
+        limits: list[NodeLimits] = []
+        on_regular: set[str] = set()
+        for group in self.cluster.groups.values():
+            overlapping = [limit for limit in limits if set(limit.sizes) & set(group.vm_sizes)]
+            parts = [*overlapping, NodeLimits(group.vm_sizes, group.min_nodes, group.max_nodes)]
+            sizes = tuple(dict.fromkeys(size for part in parts for size in part.sizes))
+            joined = NodeLimits(sizes, sum(part.least for part in parts), sum(part.most for part in parts))
+            limits = [*(limit for limit in limits if limit not in overlapping), joined]
+            if Priority.REGULAR in group.priorities:
+                on_regular.update(group.vm_sizes)
+        on_spot = {size.name for size in self.world.sizes if size.spot_price_per_hour}
+        return replace(model, limits=limits, spot_only=frozenset(on_spot - on_regular))
 
 
 def in_world(world: World, configuration: Configuration, source: str = KUBERNETES) -> Setting:

@@ -102,13 +102,11 @@ def _replay(
 ) -> ReplayOutcome:
     world, jobs = _world(group, spot if could_use_spot(group) else None), _trace(group)
     setting = in_world(world, configuration)
-    rules = {
-        name: each.model_copy(update={"min_nodes": group.min_nodes}) for name, each in setting.cluster.groups.items()
-    }
+    # Nothing but a person removed the nodes of a pool that has no autoscaler.
+    is_fixed = isinstance(setting.scaler(policy, jobs), Reactive) and not group.is_autoscaled
+    least = group.fewest_nodes if is_fixed else group.min_nodes
+    rules = {name: each.model_copy(update={"min_nodes": least}) for name, each in setting.cluster.groups.items()}
     scaler = replace(setting, cluster=setting.cluster.model_copy(update={"groups": rules})).scaler(policy, jobs)
-    if isinstance(scaler, Reactive):
-        # Nothing but a person removed the nodes of a pool that has no autoscaler.
-        scaler.min_nodes = group.min_nodes if group.is_autoscaled else group.fewest_nodes
     outcome = simulate(jobs, world, scaler, progress=progress, until_s=group.period[1] - group.period[0])
     # A pod takes as long to start on its node as it really did.
     waits = {key: outcome.waits[key] + pod.running_s - pod.bound_s for key, pod in _scored(group)}
