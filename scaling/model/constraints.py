@@ -85,6 +85,7 @@ class NodeProfile:
 
 Term = tuple[Requirement, ...]
 # Only spot nodes have this label.
+ON_SPOT = Requirement("kubernetes.azure.com/scalesetpriority", "In", ("spot",))
 NOT_ON_SPOT = Requirement("kubernetes.azure.com/scalesetpriority", "NotIn", ("spot",))
 
 

@@ -6,6 +6,7 @@ and starts only once it is *admitted* to a destination. Any other job is the sch
 
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 
 from scaling.model.pools import Priority
 
@@ -55,7 +56,23 @@ class Placement:
 
     source: str
     jobs: tuple[str, ...]
-    # For an admission or a move.
+    # For an admission or a move. An admission with none lets the jobs through unsteered, to start wherever they can.
     destination: Destination | None = None
     # For a hold: the latest time at which it ends, if it has one.
     until: datetime | None = None
+
+
+class Word(StrEnum):
+    ADMITTED = "admitted"
+    # Put back on hold, or admitted elsewhere, since its room had gone.
+    TAKEN_BACK = "taken_back"
+    HELD_FOR_A_PRICE = "held_for_a_price"
+    HELD_FOR_A_BUDGET = "held_for_a_budget"
+
+
+@dataclass(frozen=True, slots=True)
+class LastWord:
+    """What the planner last said to a job that still waits, and since when it has been saying that."""
+
+    word: Word
+    since: datetime

@@ -14,6 +14,7 @@ from scaling.model.jobs import Job, JobRun, Shape
 from scaling.model.learnt import LearntNode
 from scaling.model.moves import Move
 from scaling.model.nodes import Node
+from scaling.model.placement import LastWord
 from scaling.model.pools import Pool
 from scaling.model.reasons import KeptNodes, ReasonCode
 from scaling.model.resources import Resources
@@ -39,6 +40,8 @@ class PlannerMemory:
     trials: Mapping[str, datetime | None] = field(default_factory=dict)
     # By node, for those whose services are being moved to a replacement, or were and are still there.
     moves: Mapping[str, Move] = field(default_factory=dict)
+    # By job, for a bounded number of those that can be steered.
+    last_words: Mapping[str, LastWord] = field(default_factory=dict)
     # A mode's own clocks, under keys of its choosing.
     timers: Mapping[str, datetime] = field(default_factory=dict)
     arrivals: Arrivals = field(default_factory=Arrivals)

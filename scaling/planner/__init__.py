@@ -12,6 +12,7 @@ is still needed. `plan.py` lists these steps, and is the file to read first.
 | `scheduling`    | Where do these pods go? It has the model, and the one placement loop.  |
 | `provisioning`  | Which nodes should be bought for the pods that have no room?           |
 | `disruption`    | Why does each node stay or go?                                         |
+| `placement`     | When, and on what, does a job start that Poolcast can hold?            |
 | `policies`      | How do `auto` and the workload modes differ in those answers?          |
 
 To see how a gang is bought, read `provisioning/gangs.py`. To see why a node stays, read `disruption/__init__.py`.

@@ -14,6 +14,7 @@ from scaling.model.arrivals import Arrivals
 from scaling.model.decision import Action, ActionKind, Decision, Note, SchedulingResult
 from scaling.model.jobs import Job
 from scaling.model.moves import Move
+from scaling.model.placement import LastWord
 from scaling.model.pools import PoolState
 from scaling.model.reasons import KeptNodes, NodeCode
 from scaling.model.snapshot import PlannerMemory, Snapshot
@@ -48,6 +49,7 @@ class NextMemory:
     refused_since: dict[str, datetime] = field(default_factory=dict)
     trials: dict[str, datetime | None] = field(default_factory=dict)
     moves: dict[str, Move] = field(default_factory=dict)
+    last_words: dict[str, LastWord] = field(default_factory=dict)
     timers: dict[str, datetime] = field(default_factory=dict)
 
     def finished(self, arrivals: Arrivals) -> PlannerMemory:
@@ -60,6 +62,7 @@ class NextMemory:
             refused_since=self.refused_since,
             trials=self.trials,
             moves=self.moves,
+            last_words=self.last_words,
             timers=self.timers,
             arrivals=arrivals,
         )
@@ -77,6 +80,9 @@ class PlanContext:
         # By job: what its result and its purchase should say besides, such as why it passed over some room.
         self.remarks: dict[str, str] = {}
         self.stuck_costs: dict[str, str] = {}
+        # The jobs whose earlier admission stands, and how many jobs this decision holds, admits or moves.
+        self.still_admitted: set[str] = set()
+        self.jobs_steered = 0
         self.next_memory = NextMemory()
         self._requeue_at: datetime | None = None
         self._pools_with_an_operation: set[str] = set()

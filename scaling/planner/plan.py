@@ -1,5 +1,7 @@
 """The steps of one decision, in order."""
 
+from dataclasses import replace
+
 from scaling.config.policy import Policy
 from scaling.model.decision import Decision, Note
 from scaling.model.snapshot import Snapshot
@@ -13,6 +15,7 @@ from scaling.planner.disruption import (
     report_stuck_pods,
     report_unreachable_nodes,
 )
+from scaling.planner.placement import let_through_while_halted, place_admitted, steer_waiting_jobs
 from scaling.planner.policies.strategies import Strategies
 from scaling.planner.pool_reconciliation import reconcile_pools
 from scaling.planner.provisioning.beyond_minimum import tie_to_minimum
@@ -30,15 +33,14 @@ from scaling.planner.scheduling.team_budgets import pack_without_buying, split_o
 def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) -> Decision:
     """A caller that plans again and again should keep one `cache`."""
     if snapshot.halted:
-        note = Note("cluster", f"is left unchanged: {snapshot.halted}")
-        return Decision(at=snapshot.now, notes=(note,), memory=snapshot.memory)
+        return _while_halted(snapshot, policy, cache)
     context = PlanContext(snapshot, policy, cache)
     strategies = Strategies(context)
     stalls = Stalls(context)
 
     # What is waiting, as groups of like jobs in the order in which they are served. A mode may first keep a job off
     # some room, as `auto` keeps a long job off a spot node.
-    jobs = strategies.weigh_room(stalls.jobs())
+    jobs = strategies.weigh_room(place_admitted(context, stalls.jobs()))
     job_groups, over_budget = split_off_spent(context, group_jobs(context, jobs))
     job_groups = tie_to_minimum(context, job_groups, strategies.chooser)
 
@@ -62,8 +64,19 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
     review, picked = pick_nodes(context, retentions)
     request_scale_ups(context)
     disrupt_nodes(review, picked)
+    steer_waiting_jobs(context)
     reconcile_pools(context)
     report_unreachable_nodes(context)
     report_outbreaks(context)
     report_stuck_pods(context)
     return context.decision()
+
+
+def _while_halted(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None) -> Decision:
+    """No node is touched, but held jobs are not left stranded."""
+    notes = (Note("cluster", f"is left unchanged: {snapshot.halted}"),)
+    if not any(job.steering for job in snapshot.jobs):
+        return Decision(at=snapshot.now, notes=notes, memory=snapshot.memory)
+    context = PlanContext(snapshot, policy, cache)
+    let_through_while_halted(context)
+    return replace(context.decision(), notes=notes, memory=snapshot.memory)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from scaling.model.decision import SchedulingStatus
-from scaling.model.pools import PoolState
+from scaling.model.pools import PoolState, Priority
 from scaling.model.reasons import ReasonCode
 from scaling.planner.context import Fit, PlanContext
 from scaling.planner.scheduling.demand import JobGroup, SingleJobs
@@ -21,7 +21,8 @@ def record_single_jobs(context: PlanContext, jobs: SingleJobs, placement: Placem
             continue
         bought_in = [sim_node.option for sim_node in placed if sim_node.is_new]
         if not bought_in:
-            record_placement(context, job_group, sum(placed.values()), list(placed))
+            for sim_nodes in _by_destination(job_group, list(placed)):
+                record_placement(context, job_group, sum([placed[each] for each in sim_nodes]), sim_nodes)
             continue
         by_pool: Counter[NodeOption] = Counter()
         for sim_node, count in placed.items():
@@ -30,6 +31,17 @@ def record_single_jobs(context: PlanContext, jobs: SingleJobs, placement: Placem
             by_pool[awaited] += count
         for option, count in by_pool.items():
             record_purchase(context, job_group, count, option)
+
+
+def _by_destination(job_group: JobGroup, sim_nodes: list[SimulatedNode]) -> list[list[SimulatedNode]]:
+    """A job that is to be admitted must know which kind of node is its own. The scheduler chooses for any other."""
+    if job_group.jobs[0].steering is None:
+        return [sim_nodes]
+    alike: dict[tuple[bool, str, Priority], list[SimulatedNode]] = {}
+    for sim_node in sim_nodes:
+        offering = sim_node.option.pool.offering
+        alike.setdefault((sim_node.is_arriving, offering.vm_size, offering.priority), []).append(sim_node)
+    return list(alike.values())
 
 
 def record_placement(context: PlanContext, job_group: JobGroup, copies: int, sim_nodes: list[SimulatedNode]) -> None:

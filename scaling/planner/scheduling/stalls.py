@@ -14,6 +14,7 @@ from scaling.model.constraints import NODE_NAME_KEY, Requirement
 from scaling.model.decision import SchedulingResult, SchedulingStatus
 from scaling.model.jobs import Job, JobLocation
 from scaling.model.nodes import CordonState, Node
+from scaling.model.placement import HELD
 from scaling.model.pools import PoolState
 from scaling.model.reasons import ReasonCode
 from scaling.planner.context import Fit, PlanContext
@@ -49,6 +50,8 @@ class Stalls:
     def review(self) -> None:
         refused = []
         for fit in self._context.fits:
+            if any(job.steering == HELD for job in fit.jobs):
+                continue  # the scheduler has not had its chance yet
             self._notice_idle_room(fit)
             overdue = self._overdue(fit)
             if overdue:

@@ -1,4 +1,4 @@
-"""A team that has spent its budget may use the room that others leave, but buys no node."""
+"""A team that has spent its budget buys no node. Its jobs are held, or else may use the room that others leave."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,8 @@ def pack_without_buying(context: PlanContext, job_groups: Sequence[JobGroup]) ->
     """It comes after the other jobs. If these took a node that was bought for one of those, it would buy another."""
     if not job_groups:
         return
-    pack(context, job_groups, reopen_first=lambda _: (), may_reopen=lambda *_: False)
+    unheld = [job_group for job_group in job_groups if job_group.jobs[0].steering is None]
+    pack(context, unheld, reopen_first=lambda _: (), may_reopen=lambda *_: False)
     for job_group in job_groups:
         if job_group.left:
             reason = Reason(ReasonCode.BUDGET, context.snapshot.spent_teams[job_group.jobs[0].team])

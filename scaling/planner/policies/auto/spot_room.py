@@ -4,7 +4,7 @@ A job that is better off on a regular node is kept off spot for this decision, b
 that, so a regular node is bought for it, and no spot node is counted on or reopened for it.
 
 That is done only where the choice is Poolcast's. A scheduler gives a pod any open room that it tolerates, whatever else
-was bought, so for its jobs only the room on closed nodes is in question.
+was bought, so for a job that cannot be held only the room on closed nodes is in question.
 """
 
 import math
@@ -84,7 +84,7 @@ class SpotRoom:
         """`members` are one job, or a gang, which goes by its largest."""
         job = max(members, key=lambda each: each.shape.resources.worth)
         room, places = self._room(job.shape), sum(each.count * each.shape.nodes for each in members)
-        if job.location is JobLocation.WAITING and room.open_spot_slots > 0:
+        if job.location is JobLocation.WAITING and job.steering is None and room.open_spot_slots > 0:
             room.open_spot_slots -= places
             return None
         if not self._forecast.sizes(job.shape).exist:
