@@ -1,7 +1,9 @@
 """The metrics in Prometheus's text format, from stored state, so that they outlive the worker that ran the cycle."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from itertools import islice
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -9,8 +11,10 @@ from prometheus_client.core import GaugeMetricFamily
 from scaling.model.reasons import NodeCode
 from scaling.reports.alarms import alarms_of
 from scaling.reports.costs import NO_TEAM
+from scaling.reports.status import MOST_REJECTIONS_COUNTED
 from scaling.reports.view import ClusterView
 from scaling.runtime.telemetry import Metric, cluster_levels, group_levels
+from scaling.store.rejected import Rejected
 
 # Prometheus wants a unit at the end of a name.
 _NAMES = {
@@ -34,13 +38,15 @@ _TEAM_BUDGET = ("poolcast_team_budget_dollars", "A team's monthly_budget.")
 _LEAVING = ("poolcast_nodes_leaving", "Nodes that are closed or are to be, by why they should go.")
 _ALARM = ("poolcast_alarm", "1 for each kind of alarm that `poolcast status` shows.")
 _LAST_READING = ("poolcast_last_reading_timestamp_seconds", "When a cycle last read AKS.")
+_REJECTED = ("poolcast_messages_rejected_lately", "Messages set aside in the last 15 minutes, up to 1,000.")
+_REJECTED_WITHIN = timedelta(minutes=15)
 _WANTED_AFTER_ALL = (NodeCode.MINIMUM, NodeCode.RELOCATION)
 
 Point = tuple[tuple[str, str], dict[str, str], float]
 
 
 class _Collector:
-    def __init__(self, views: Iterable[ClusterView]) -> None:
+    def __init__(self, views: Sequence[ClusterView]) -> None:
         self._views = views
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -53,10 +59,18 @@ class _Collector:
             for labels, value in alike:
                 family.add_metric([each.encode(errors="backslashreplace").decode() for each in labels.values()], value)
             yield family
+        if self._views:
+            yield GaugeMetricFamily(*_REJECTED, value=_rejected_lately(self._views[0]))
 
 
 def prometheus_text(views: Iterable[ClusterView]) -> bytes:
-    return generate_latest(_Collector(views))
+    return generate_latest(_Collector(list(views)))
+
+
+def _rejected_lately(view: ClusterView) -> int:
+    """The clusters share one list."""
+    rows = Rejected(view.storage.tables).rows(view.now - _REJECTED_WITHIN)
+    return sum(1 for _ in islice(rows, MOST_REJECTIONS_COUNTED))
 
 
 def _points(view: ClusterView) -> Iterator[Point]:
