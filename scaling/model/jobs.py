@@ -142,6 +142,8 @@ class RunningJob:
     immovable_because: str | None = None
     # How long it is given to stop, which a move costs it.
     grace_s: float = 0
+    # As in `Job`. Jobs with the same key are moved all together or not at all.
+    gang: str | None = None
 
 
 class Ending(StrEnum):

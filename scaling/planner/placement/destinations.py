@@ -48,4 +48,6 @@ def narrowed(shape: Shape, destination: Destination) -> Shape:
     """The shape, as its scheduler sees it once it has been admitted."""
     constraints = shape.constraints.requiring(ON_SPOT if destination.priority is Priority.SPOT else NOT_ON_SPOT)
     constraints = replace(constraints, vm_size=constraints.vm_size or destination.vm_size)
+    if destination.pools:
+        constraints = constraints.within_pools(destination.pools)
     return replace(shape, constraints=constraints, wider=tuple(narrowed(each, destination) for each in shape.wider))
