@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from scaling.config.kubernetes import KubernetesSettings
-from scaling.workloads.kubernetes.documents import Change, Document, Item, Object, Page, WatchEvent
+from scaling.workloads.kubernetes.documents import Document, Object
+from scaling.workloads.kubernetes.list_documents import Change, Item, Page, WatchEvent
 from scaling.workloads.kubernetes.throttling import Throttle
 from scaling.workloads.source import SourceError
 

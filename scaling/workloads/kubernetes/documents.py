@@ -1,15 +1,15 @@
-"""The fields of Kubernetes' objects that Poolcast reads, with their limits. All others are dropped as a page is parsed.
+"""The fields that Poolcast reads of pods, nodes and their like, with their limits. All others are dropped in parsing.
 
 `mending` says what becomes of an object that is past a limit.
 """
 
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from scaling.model.constraints import Operator
-from scaling.workloads.kubernetes.mending import FLAW_KEY, Message, OrMended, Text, Time
+from scaling.workloads.kubernetes.mending import FLAW_KEY, Message, Text, Time
 
 # Of lists whose entries are compared with each other, or with every pod: affinity terms, expressions, resources.
 MAX_RULES = 100
@@ -358,71 +358,6 @@ class WholeNode(Object):
         return NodeDocument.model_validate(self.as_new())
 
 
-class Claim(Object):
-    spec: ClaimSpec = Field(default_factory=ClaimSpec)
-
-
-class VolumeAffinity(Document):
-    required: NodeSelector | None = None
-
-
-class CsiVolume(Document):
-    driver: Text = ""
-
-
-class ClaimName(Named):
-    namespace: Text = "default"
-
-
-class PersistentVolumeSpec(Document):
-    csi: CsiVolume | None = None
-    azure_disk: Named | None = None
-    local: Document | None = None
-    host_path: Document | None = None
-    node_affinity: VolumeAffinity | None = None
-    claim_ref: ClaimName | None = None
-
-
-class PersistentVolumeStatus(Document):
-    phase: Text = ""
-
-
-class PersistentVolume(Object):
-    spec: PersistentVolumeSpec = Field(default_factory=PersistentVolumeSpec)
-    status: PersistentVolumeStatus = Field(default_factory=PersistentVolumeStatus)
-
-
-class TopologyLabel(Document):
-    key: Text
-    values: tuple[Text, ...] = Field((), max_length=MAX_VALUES)
-
-
-class TopologySelectorTerm(Document):
-    match_label_expressions: tuple[TopologyLabel, ...] = ()
-
-
-class StorageClass(Object):
-    provisioner: Text = ""
-    volume_binding_mode: Text = "Immediate"
-    allowed_topologies: tuple[TopologySelectorTerm, ...] = ()
-
-
-class AttachLimit(Document):
-    count: int | None = None
-
-
-class CsiDriver(Named):
-    allocatable: AttachLimit = Field(default_factory=AttachLimit)
-
-
-class CsiNodeSpec(Document):
-    drivers: tuple[CsiDriver, ...] | None = None
-
-
-class CsiNode(Object):
-    spec: CsiNodeSpec = Field(default_factory=CsiNodeSpec)
-
-
 class Namespace(Object):
     pass
 
@@ -441,31 +376,3 @@ class BudgetStatus(Document):
 class Budget(Object):
     spec: BudgetSpec = Field(default_factory=BudgetSpec)
     status: BudgetStatus = Field(default_factory=BudgetStatus)
-
-
-Item = TypeVar("Item", bound=Object)
-
-
-class Position(Document):
-    next_page: str = Field("", alias="continue")
-    resource_version: Text = ""
-
-
-class Page(Document, Generic[Item]):
-    # Neither has a default: a reply that is no list must not pass for an empty one.
-    metadata: Position
-    items: list[Annotated[Item, OrMended()]]
-
-
-class Watched(Object):
-    # An error's object is a Status, which has this.
-    code: int = 0
-
-
-class WatchEvent(Document):
-    type: Text
-    object: Annotated[Watched, OrMended()]
-
-
-class Change(Document, Generic[Item]):
-    object: Annotated[Item, OrMended()]

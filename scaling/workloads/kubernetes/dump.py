@@ -19,6 +19,7 @@ from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.mending import is_past_a_limit, mended
 from scaling.workloads.kubernetes.provisioning_documents import ProvisioningRequest
 from scaling.workloads.kubernetes.reading import report_on
+from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
 from scaling.workloads.kubernetes.volumes import ADD_ONS
 from scaling.workloads.source import Report
 
@@ -30,10 +31,10 @@ _KINDS: dict[str, type[documents.Object]] = {
     "DaemonSet": documents.DaemonSet,
     "ReplicaSet": documents.ReplicaSet,
     "StatefulSet": documents.StatefulSet,
-    "PersistentVolumeClaim": documents.Claim,
-    "PersistentVolume": documents.PersistentVolume,
-    "StorageClass": documents.StorageClass,
-    "CSINode": documents.CsiNode,
+    "PersistentVolumeClaim": Claim,
+    "PersistentVolume": PersistentVolume,
+    "StorageClass": StorageClass,
+    "CSINode": CsiNode,
     "Namespace": documents.Namespace,
     "PodDisruptionBudget": documents.Budget,
     "PodGroup": gang_documents.PodGroup,

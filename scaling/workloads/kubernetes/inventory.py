@@ -20,6 +20,7 @@ from scaling.workloads.kubernetes.provisioning_documents import ProvisioningRequ
 from scaling.workloads.kubernetes.selectors import label_term
 from scaling.workloads.kubernetes.sizing import ExcessError, pod_requests
 from scaling.workloads.kubernetes.successors import successor_requests
+from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
 from scaling.workloads.kubernetes.volumes import Volumes
 
 # Without one of these a node could look free, or a pod's reason would be untrue.
@@ -27,8 +28,8 @@ _USED_DESPITE_A_FLAW = (
     documents.PodDocument,
     documents.NodeDocument,
     documents.PodTemplate,
-    documents.Claim,
-    documents.PersistentVolume,
+    Claim,
+    PersistentVolume,
     documents.Budget,
 )
 
@@ -88,7 +89,7 @@ class ClusterObjects:
             case documents.PodTemplate():
                 self._written[metadata.id] = item.template
                 self._template_flaws[metadata.id] = item.flaw
-            case documents.Claim() | documents.PersistentVolume() | documents.StorageClass() | documents.CsiNode():
+            case Claim() | PersistentVolume() | StorageClass() | CsiNode():
                 self.volumes.add(item)
             case documents.Budget(spec=documents.BudgetSpec(selector=documents.LabelSelector() as selector)):
                 budget = DisruptionBudget.of(item, label_term(selector))

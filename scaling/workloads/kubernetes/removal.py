@@ -17,6 +17,7 @@ from scaling.workloads.kubernetes.nodes import ASKED_TO_LEAVE, Host
 from scaling.workloads.kubernetes.occupancy import came_back, ignores_closing, keeps_node
 from scaling.workloads.kubernetes.pins import add_pins, is_ready_model_server
 from scaling.workloads.kubernetes.pods import DEFAULT_SCHEDULER, Pod, Role
+from scaling.workloads.kubernetes.volume_documents import Claim, PersistentVolume
 from scaling.workloads.source import Deregistration, SourceError
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -66,12 +67,12 @@ class NodeRemoval:
 
     def in_use(self, nodes: Collection[str], now: datetime) -> dict[str, str]:
         inventory = self._new_inventory(now)
-        list_into(self._api, inventory, VOLUMES, documents.PersistentVolume)
+        list_into(self._api, inventory, VOLUMES, PersistentVolume)
         may_have_data = inventory.volumes.may_be_on(nodes)
         self._list_nodes(inventory, None if may_have_data else nodes)
         self._list_pods(inventory, nodes)
         if may_have_data or any(pod.waiting and pod.claims for pod in inventory.pods):
-            list_into(self._api, inventory, CLAIMS, documents.Claim)
+            list_into(self._api, inventory, CLAIMS, Claim)
         add_pins(inventory)
         inventory.follow_claims()
         reasons = _wanted_by_pods(inventory, nodes)
@@ -148,11 +149,11 @@ class NodeRemoval:
         """The node's pods, and as much else as bears on whether they may leave it."""
         # Nothing here depends on the time.
         inventory = self._new_inventory(datetime.min.replace(tzinfo=UTC))
-        list_into(self._api, inventory, VOLUMES, documents.PersistentVolume)
+        list_into(self._api, inventory, VOLUMES, PersistentVolume)
         list_into(self._api, inventory, PODS, documents.PodDocument, fields=f"spec.nodeName={node},{_UNFINISHED}")
         may_have_data = inventory.volumes.may_be_on([node])
         if may_have_data:
-            list_into(self._api, inventory, CLAIMS, documents.Claim)
+            list_into(self._api, inventory, CLAIMS, Claim)
         serving_in = {pod.namespace for pod in inventory.pods if pod.is_protected and is_ready_model_server(pod)}
         for namespace in sorted(serving_in):
             elsewhere = f"metadata.namespace={namespace},spec.nodeName!={node},{_UNFINISHED}"

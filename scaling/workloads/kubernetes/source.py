@@ -34,6 +34,7 @@ from scaling.workloads.kubernetes.removal import NodeRemoval
 from scaling.workloads.kubernetes.report import EventTargets
 from scaling.workloads.kubernetes.steering import Means, steer_by
 from scaling.workloads.kubernetes.successors import OWNER_KINDS
+from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
 from scaling.workloads.kubernetes.watch import WatchedList
 from scaling.workloads.source import Deregistration, Report, SourceMemory
 
@@ -71,9 +72,9 @@ class KubernetesSource:
         inventory.hosts = {host.name: host for host in self._nodes.read(inventory.host_of, now)}
         list_into(self._api, inventory, "/apis/apps/v1/daemonsets", documents.DaemonSet)
         # Always, so that a pool's limit on disks is learnt while it has a node.
-        self._list_if_allowed(inventory, "/apis/storage.k8s.io/v1/csinodes", documents.CsiNode)
+        self._list_if_allowed(inventory, "/apis/storage.k8s.io/v1/csinodes", CsiNode)
         # Always, since a local volume keeps its node with no pod to show it.
-        list_into(self._api, inventory, VOLUMES, documents.PersistentVolume)
+        list_into(self._api, inventory, VOLUMES, PersistentVolume)
         if self._settings.provisioning_requests:
             self._list_requests(inventory)
         # The other kinds are listed only while they can matter.
@@ -83,9 +84,9 @@ class KubernetesSource:
         waiting = [pod for pod in inventory.pods if pod.waiting]
         are_mounted = any(each.claims for each in (*waiting, *services, *inventory.templates.values()))
         if are_mounted or inventory.volumes.may_be_on(inventory.hosts):
-            list_into(self._api, inventory, CLAIMS, documents.Claim)
+            list_into(self._api, inventory, CLAIMS, Claim)
         if are_mounted:
-            list_into(self._api, inventory, "/apis/storage.k8s.io/v1/storageclasses", documents.StorageClass)
+            list_into(self._api, inventory, "/apis/storage.k8s.io/v1/storageclasses", StorageClass)
         self._list_owners_of_resized(inventory, services)
         everybody = (*inventory.pods, *inventory.daemons, *inventory.templates.values())
         if any(each.needs.rules and each.needs.rules.reads_namespace_labels for each in everybody):

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from scaling.model.constraints import NODE_NAME_KEY, Constraints, Requirement, Term
 from scaling.model.resources import ATTACHMENTS
-from scaling.workloads.kubernetes.documents import Claim, ClaimSpec, CsiNode, PersistentVolume, StorageClass
+from scaling.workloads.kubernetes.documents import ClaimSpec
 from scaling.workloads.kubernetes.mending import cut
 from scaling.workloads.kubernetes.selectors import node_terms
+from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
 
 if TYPE_CHECKING:
     from scaling.workloads.kubernetes.nodes import Host

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from scaling.workloads.kubernetes import api
-from scaling.workloads.kubernetes.documents import Item
+from scaling.workloads.kubernetes.list_documents import Item
 from scaling.workloads.source import SourceError
 
 Kept = TypeVar("Kept")
