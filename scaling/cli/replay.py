@@ -54,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="NAME",
         help="the scaling policy: auto; a mode from `poolcast modes`; aks-default or aks-spot, a model of the "
-        "cluster autoscaler on regular or spot nodes; or idle-SECONDS, spot-idle-SECONDS or "
+        "cluster autoscaler on regular or spot nodes; failover, which buys each job the cheapest node to be had; "
+        "or idle-SECONDS, spot-idle-SECONDS or "
         "patient-idle-SECONDS, that model keeping an empty node for so long (patient waits out an outage of "
         "the cheapest GPU family); repeat it or use commas for several (default: auto)",
     )
@@ -121,8 +122,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--events",
         type=Path,
         metavar="FILE",
-        help="write each request, start, avoid, close, open, delete, refuse and evict to this file, as JSON "
-        "Lines; for one policy, and not with --compare or --prometheus",
+        help="write each request, start, avoid, close, open, delete, refuse, evict, hold, admit and move to "
+        "this file, as JSON Lines; for one policy, and not with --compare or --prometheus",
     )
     parser.add_argument(
         "--compare",
@@ -307,7 +308,7 @@ def _document(outcomes: dict[str, ReplayOutcome]) -> dict[str, object]:
 
 def _scores(outcome: ReplayOutcome) -> dict[str, float]:
     fields = ["cost", "floor", "overspend", "mean_wait_s", "p95_wait_s"]
-    fields += ["transit", "idle", "stranded", "jobs", "lost", "refusals", "jobs_evicted"]
+    fields += ["transit", "idle", "stranded", "jobs", "lost", "refusals", "jobs_evicted", "moves"]
     scores = {field: round(getattr(outcome, field), 2) for field in fields}
     if outcome.late_share is not None:
         scores["late_share"] = round(outcome.late_share, 4)

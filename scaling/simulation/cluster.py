@@ -6,15 +6,16 @@ Which job runs where is left to the scheduler.
 import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
 from scaling.model.nodes import CordonState
+from scaling.model.placement import Destination
 from scaling.model.pools import Priority
 from scaling.simulation.outages import Timetable
-from scaling.simulation.scheduler import Scheduler, SchedulerNode
-from scaling.simulation.traces import TraceJob
+from scaling.simulation.scheduler import Scheduler, SchedulerNode, Steer
+from scaling.simulation.traces.jobs import Means, TraceJob
 from scaling.simulation.world import OutageDomain, World, WorldSize, need_of
 
 Event = dict[str, object]
@@ -53,9 +54,12 @@ class Bill:
 class SimulatedCluster:
     """Holds only the past and the present. Jobs are handed in as they are submitted."""
 
-    def __init__(self, world: World, log: Callable[[Event], None]) -> None:
-        self.world, self._log = world, log
-        self.scheduler = Scheduler(self._record_cordon)
+    def __init__(self, world: World, log: Callable[[Event], None], *, is_steered: bool = False) -> None:
+        """Unless the policy steers jobs, none arrives held, whatever the world says."""
+        self.world, self._log, self._is_steered = world, log, is_steered
+        self.scheduler = Scheduler(self._record_cordon, self._record_steering, move_s=world.move_s)
+        # What events add to say which cluster they are about.
+        self._named = {"cluster": world.clusters[0].name} if world.clusters else {}
         self.now = 0.0
         # When a job last came or went.
         self.last_job_s = 0.0
@@ -63,11 +67,13 @@ class SimulatedCluster:
         # By pool.
         self.busy_until: dict[str, float] = {}
         self.bill = Bill()
-        # By job id, as of its latest start. Lost work counts as waiting.
+        # By job id, as of its latest start. Lost work and moves count as waiting.
         self.waits: dict[str, float] = {}
         # In order, until a scaler takes them out.
         self.losses: list[LostMachine] = []
-        self.refusals = self.jobs_evicted = 0
+        self.refusals = self.jobs_evicted = self.moves = 0
+        # By pool, when it was last asked in vain.
+        self._refused_s: dict[str, float] = {}
         self._boots: list[tuple[float, int, SimulatedMachine]] = []
         # A machine that is to be refused looks like any other that is booting, until then.
         self._refusals: list[tuple[float, int, SimulatedMachine]] = []
@@ -106,6 +112,8 @@ class SimulatedCluster:
 
     def submit(self, job: TraceJob) -> None:
         self.last_job_s = self.now
+        if self._is_steered and self.world.holds_on_arrival(job):
+            job = replace(job, means=Means.CHECK)
         self.scheduler.submit(job)
 
     def schedule(self) -> bool:
@@ -130,8 +138,11 @@ class SimulatedCluster:
         up = [market for market in markets if is_reserved or not self._timetable.is_out(market, now)]
         market, is_spot = (up or markets)[0], priority is Priority.SPOT
         price = 0 if is_reserved else (is_spot and size.spot_price_per_hour) or size.price_per_hour
+        # What one pool is asked for in one cycle is one request.
+        if not up and self._refused_s.get(pool) != now:
+            self._refused_s[pool] = now
+            self.refusals += 1
         self.busy_until[pool] = now + (world.operation_s if up else world.refusal_s)
-        self.refusals += not up
         where = {"zone": market.zone, "priority": priority.value} if world.outages or is_spot else {}
         machines = [self._add_machine(pool, size, market, price) for _ in range(nodes)]
         for machine in machines:
@@ -142,7 +153,7 @@ class SimulatedCluster:
             if up and is_spot:
                 evicted_s = self._timetable.next_outage_s(market, now)
                 heapq.heappush(self._evictions, (evicted_s, next(self._serial), machine))
-            self._record("request", node=machine.name, pool=pool, vm_size=size.name, **where)
+            self._record("request", node=machine.name, **self._named, pool=pool, vm_size=size.name, **where)
         return machines
 
     def delete(self, machines: Iterable[SimulatedMachine]) -> None:
@@ -206,6 +217,15 @@ class SimulatedCluster:
         """To the log, a node that is marked for deletion is still just closed."""
         if CordonState.DELETING not in (node.cordon, cordon):
             self._record(_CORDON_EVENTS[cordon], node=node.name)
+
+    def _record_steering(self, steer: Steer, job_id: str, destination: Destination | None) -> None:
+        self.moves += steer == "move"
+        where = {} if steer == "hold" else dict(self._named)
+        if destination is not None:
+            where["priority"] = destination.priority.value
+            if destination.vm_size:
+                where["vm_size"] = destination.vm_size
+        self._record(steer, job=job_id, **where)
 
     def _record(self, event: str, **details: object) -> None:
         self._log({"t": int(self.now) if self.now == int(self.now) else self.now, "event": event, **details})

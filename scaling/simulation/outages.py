@@ -36,6 +36,7 @@ class OutagePattern(Section):
 def with_outages(world: World, pattern: OutagePattern) -> World:
     """The world with generated outages in place of its own. Each family has its own, and so has each priority."""
     zones, outages = world.zones or _ZONES, []
+    cluster = world.clusters[0].name if world.clusters else None
     for family in dict.fromkeys(size.family for size in world.sizes):
         for priority, down in ((Priority.SPOT, pattern.spot_down), (Priority.REGULAR, pattern.regular_down)):
             if not down or (priority is Priority.SPOT and not world.has_spot):
@@ -45,7 +46,7 @@ def with_outages(world: World, pattern: OutagePattern) -> World:
             alone = 1 - (1 - down) / (1 - down * pattern.together)
             for zone in zones:
                 spells = _joined([*everywhere, *_spells(random, alone, median_s)])
-                outages.append(Outage(family=family, zone=zone, priority=priority, spells=spells))
+                outages.append(Outage(cluster=cluster, family=family, zone=zone, priority=priority, spells=spells))
     return world.model_copy(update={"zones": zones, "outages": tuple(outages), "outage_period_s": _PERIOD_S})
 
 

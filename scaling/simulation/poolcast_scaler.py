@@ -19,6 +19,8 @@ TEMPLATE_POOL = "template"
 
 
 class PoolcastScaler:
+    steers_jobs = True
+
     def __init__(self, config: ClusterConfig, source: str) -> None:
         """`source` names what the jobs come through: `kubernetes`, `slurm` or `queue`."""
         self._config, self._source, self._state = config, source, State()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from scaling.model.nodes import CordonState
 from scaling.model.pools import Priority
@@ -87,6 +87,7 @@ class _PoolRests:
 
 @dataclass(slots=True, kw_only=True)
 class Reactive:
+    steers_jobs: ClassVar[bool] = False
     # How long a node stays empty before it goes.
     idle_s: float
     # How old a job must be to count.
@@ -111,14 +112,13 @@ class Reactive:
         return cls(idle_s=600, gpu_job_delay_s=30, pause_s=600, spot=spot, rests=_PoolRests())
 
     def act(self, cluster: SimulatedCluster) -> float | None:
-        cluster.scheduler.changed.clear()
-        cluster.scheduler.ended.clear()
+        cluster.scheduler.forget_changes()
         self._tiers = self._tiers or _tiers(cluster.world, self.spot_only, spot=self.spot, patient=self.patient)
         for loss in cluster.losses:
             self.rests.take(loss)
         cluster.losses.clear()
         wake_s = self._scale(cluster)
-        _mark_empty_nodes(cluster)
+        mark_empty_nodes(cluster)
         return wake_s
 
     def why_waiting(self, job: TraceJob) -> str:
@@ -131,7 +131,7 @@ class Reactive:
         lacking = [limit for limit in self.limits if limit.least and limit.count(machines) < limit.least]
         if any(self._restore_minimum(cluster, limit) for limit in lacking):
             return now
-        rooms = _FirstFit([machine.free for machine in machines], machines)
+        rooms = FirstFit([machine.free for machine in machines], machines)
         unfitted = [job for job in cluster.waiting.values() if self._counts_from(job) <= now and not rooms.take(job)]
         if unfitted and self._buy(cluster, unfitted):
             self._bought_s = now
@@ -228,7 +228,7 @@ def _tiers(world: World, spot_only: frozenset[str], *, spot: bool, patient: bool
     return [tier for tier in tiers if tier]
 
 
-def _mark_empty_nodes(cluster: SimulatedCluster) -> None:
+def mark_empty_nodes(cluster: SimulatedCluster) -> None:
     """The autoscaler taints unneeded nodes PreferNoSchedule, so that the scheduler's spreading does not refill them."""
     for machine in cluster.machines.values():
         empty = machine.ready and not machine.running
@@ -238,12 +238,16 @@ def _mark_empty_nodes(cluster: SimulatedCluster) -> None:
             cluster.scheduler.set_cordon(machine, CordonState.OPEN)
 
 
-class _FirstFit:
+class FirstFit:
     def __init__(self, rooms: list[Amounts], machines: Sequence[SimulatedMachine] = ()) -> None:
-        self.rooms, self._machines = rooms, machines
+        self.rooms, self._machines = rooms, list(machines)
         self.used: set[int] = set()
         # Room only shrinks, so a node that was too full for a need is not looked at again.
         self._first: dict[Amounts, int] = {}
+
+    def add(self, machines: Sequence[SimulatedMachine]) -> None:
+        self.rooms += [machine.free for machine in machines]
+        self._machines += machines
 
     def take(self, job: TraceJob, fresh: Amounts | None = None) -> bool:
         """Books a job's room, on `fresh` nodes if it must, or books nothing."""
@@ -270,7 +274,7 @@ def _least_waste(jobs: Sequence[TraceJob], offered: Mapping[WorldSize, int]) -> 
     largest_first = sorted(jobs, key=lambda job: (-job.cpus, -job.memory_mib))
     options = []
     for size, most in offered.items():
-        packing, capacity = _FirstFit([]), size.capacity
+        packing, capacity = FirstFit([]), size.capacity
         for job in largest_first:
             if job.nodes <= most and holds(capacity, need_of(job)) and job.may_use(size.name):
                 packing.take(job, fresh=capacity)

@@ -21,6 +21,10 @@ _LONGEST_EVICTIONS_S = 365 * 86400
 
 
 class Scaler(Protocol):
+    @property
+    def steers_jobs(self) -> bool:
+        """Whether it admits the jobs that a world holds. For one that does not, none is held."""
+
     def act(self, cluster: SimulatedCluster) -> float | None:
         """One cycle. Returns when to be called again even if no job or node has changed by then."""
 
@@ -48,7 +52,8 @@ class ReplayOutcome:
     lost: float = 0
     refusals: int = 0
     jobs_evicted: int = 0
-    # A job's wait counts only beyond its `max_wait_s`, here and in `waits`.
+    moves: int = 0
+    # A job's wait counts only beyond its `max_wait_s` in these two.
     mean_wait_s: float
     p95_wait_s: float
     # The mean of the waiting that the jobs allowed, which those leave out.
@@ -56,7 +61,7 @@ class ReplayOutcome:
     # Of the jobs that have a `max_wait_s`, the share that went beyond it. `None` if there are none.
     late_share: float | None = None
     timeline: tuple[ReplaySample, ...]
-    # By job id.
+    # By job id, the whole of each wait.
     waits: Mapping[str, float] = field(default_factory=dict)
 
     @property
@@ -79,7 +84,7 @@ def simulate(
 ) -> ReplayOutcome:
     """`jobs` are in order of submission. With `until_s`, nodes are billed until then, or until the last job ends."""
     _refuse_misfits(jobs, world)
-    cluster, future = SimulatedCluster(world, log), deque(jobs)
+    cluster, future = SimulatedCluster(world, log, is_steered=scaler.steers_jobs), deque(jobs)
     timeline: list[ReplaySample] = []
     next_cycle: float | None = 0
     last_cycle = -CYCLE_S
@@ -108,7 +113,8 @@ def simulate(
         if now == next_cycle:
             last_cycle = int(now)
             wake_s = scaler.act(cluster)
-            wake_s = now if cluster.schedule() else wake_s
+            if cluster.schedule() or cluster.scheduler.steered:
+                wake_s = now
             next_cycle = None if wake_s is None else _cycle_from(wake_s, after=last_cycle)
             sample = ReplaySample(now, len(cluster.machines), len(cluster.waiting))
             if not timeline or timeline[-1][1:] != sample[1:]:
@@ -185,10 +191,11 @@ def _score(jobs: Sequence[TraceJob], cluster: SimulatedCluster, timeline: list[R
         lost=cluster.bill.lost,
         refusals=cluster.refusals,
         jobs_evicted=cluster.jobs_evicted,
+        moves=cluster.moves,
         mean_wait_s=sum(waits) / len(waits),
         p95_wait_s=waits[math.ceil(0.95 * len(waits)) - 1],
         mean_allowed_wait_s=max(math.fsum(cluster.waits.values()) - math.fsum(waits), 0) / len(waits),
         late_share=sum(are_late) / len(are_late) if are_late else None,
         timeline=tuple(timeline),
-        waits=counted_waits,
+        waits=cluster.waits,
     )

@@ -4,18 +4,24 @@ It goes through the waiting jobs in order of submission, passes over those that 
 with the most room left, as kube-scheduler does. It shares no code with the planner, so it is a fair judge of whether a
 job could start and whether one was killed. It knows no cloud: its owner adds and removes the nodes, and tells it the
 time, in seconds.
+
+A job that has a `Means` is passed over while it is held. It keeps its place in the queue meanwhile.
 """
 
 import heapq
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
+from operator import itemgetter
+from typing import Literal
 
 from scaling.model.nodes import CordonState
-from scaling.simulation.traces import TraceJob
+from scaling.model.placement import Destination
+from scaling.model.pools import Priority
+from scaling.simulation.traces.jobs import Means, TraceJob
 from scaling.simulation.world import Amounts, holds, less, need_of
 
 _TAKING_JOBS = (CordonState.OPEN, CordonState.AVOIDED)
@@ -59,6 +65,9 @@ class SchedulerNode:
             return False
         return job.may_use(self.vm_size) and not (job.service and self.is_spot)
 
+    def is_at(self, destination: Destination) -> bool:
+        return self.is_spot == (destination.priority is Priority.SPOT) and destination.vm_size in (None, self.vm_size)
+
     def room_after(self, need: Amounts) -> float:
         """The share of its CPUs plus the share of its memory that would be left."""
         return (self.free[0] - need[0]) / self.capacity[0] + (self.free[1] - need[1]) / self.capacity[1]
@@ -81,22 +90,34 @@ class Run:
 
 
 # What jobs have in common if they fit the same nodes: their need, their number of nodes, and where they may run.
-_Kind = tuple[Amounts, int, frozenset[str] | None, str, bool]
+_Kind = tuple[Amounts, int, frozenset[str] | None, str, bool, Means | None, Destination | None]
+Steer = Literal["hold", "admit", "move"]
 
 
 class Scheduler:
-    def __init__(self, on_cordon: Callable[[SchedulerNode, CordonState], None] = lambda _node, _cordon: None) -> None:
-        """`on_cordon` is told of each cordon just before it is set."""
-        self._on_cordon = on_cordon
+    def __init__(
+        self,
+        on_cordon: Callable[[SchedulerNode, CordonState], None] = lambda _node, _cordon: None,
+        on_steer: Callable[[Steer, str, Destination | None], None] = lambda _steer, _job_id, _destination: None,
+        *,
+        move_s: float = 0,
+    ) -> None:
+        """The callbacks are told of each change just before it is made. A moved job has `move_s` more to run."""
+        self._on_cordon, self._on_steer, self._move_s = on_cordon, on_steer, move_s
         self.now = 0.0
         # In the order in which they were added, which breaks ties between them.
         self.nodes: dict[str, SchedulerNode] = {}
         # Both are by job id. The waiting jobs are in order of submission.
         self.waiting: dict[str, TraceJob] = {}
         self.running: dict[str, Run] = {}
-        # The runs that have ended and the nodes that have changed, since a reader last emptied these.
+        # The waiting jobs that are held, and where the others were admitted to, unless that was anywhere.
+        self.held: set[str] = set()
+        self.destinations: dict[str, Destination] = {}
+        # The runs that have ended, the nodes that have changed, and the jobs that have been held or admitted, since a
+        # reader last emptied these.
         self.ended: list[Run] = []
         self.changed: dict[str, SchedulerNode] = {}
+        self.steered: set[str] = set()
         # A queue for each kind of job, so that one look at its head passes over them all.
         self._queues: dict[_Kind, deque[tuple[int, TraceJob]]] = {}
         self._endings: list[tuple[float, int, Run]] = []
@@ -123,7 +144,49 @@ class Scheduler:
 
     def submit(self, job: TraceJob) -> None:
         self._ranks[job.job_id] = next(self._serial)
-        self._enqueue(job)
+        self._kept_s.pop(job.job_id, None)
+        self.waiting[job.job_id] = job
+        if job.means:
+            self._put_on_hold(job)
+        else:
+            self._enqueue(job)
+
+    def admit(self, job_id: str, destination: Destination | None) -> None:
+        """Lets a waiting job start at the destination, or with `None` anywhere."""
+        job = self._steerable(job_id)
+        self._on_steer("admit", job_id, destination)
+        if job_id not in self.held:
+            self._dequeue(job)
+        self._release(job, destination)
+
+    def hold(self, job_id: str) -> None:
+        job = self._steerable(job_id)
+        if job_id not in self.held:
+            self._on_steer("hold", job_id, None)
+            self._dequeue(job)
+            self._put_on_hold(job)
+
+    def move(self, run: Run, destination: Destination | None) -> None:
+        """Stops the job at once, with all its progress. It waits in its old place, a gang whole."""
+        job = run.job
+        if not (job.movable and job.means):
+            raise RuntimeError(f"job {job.job_id} was moved although it may not be")
+        self._on_steer("move", job.job_id, destination)
+        self._take_back(run, self.now - run.started_s - self._move_s)
+        if job.means is Means.GATE:
+            self._put_on_hold(job)
+        else:
+            self._release(job, destination)
+
+    def can_steer(self, job_id: str) -> bool:
+        """Whether the job waits, and its means can still hold it or say where it goes."""
+        return job_id in self.held or (job_id in self.waiting and self.waiting[job_id].means is Means.CHECK)
+
+    def forget_changes(self) -> None:
+        """For an owner that has no use for them."""
+        self.ended.clear()
+        self.changed.clear()
+        self.steered.clear()
 
     def schedule(self, nodes: Sequence[SchedulerNode] | None = None) -> list[Run]:
         """Starts the waiting jobs that fit on these nodes, or else on the nodes that take jobs."""
@@ -144,11 +207,15 @@ class Scheduler:
         started = []
         while heads:
             kind = heapq.heappop(heads)[1]
-            need, queue = kind[0], self._queues[kind]
+            need, destination, queue = kind[0], kind[-1], self._queues[kind]
             job = queue[0][1]
             fitting = with_room[need] = [node for node in with_room.get(need, nodes) if holds(node.free, need)]
             if job.sizes is not None or job.group or job.service:
                 fitting = [node for node in fitting if node.admits(job)]
+            if destination is not None:
+                there = [node for node in fitting if node.is_at(destination)]
+                if job.means is Means.CHECK or len(there) >= job.nodes:
+                    fitting = there
             if len(fitting) < job.nodes:
                 continue
             queue.popleft()
@@ -195,10 +262,11 @@ class Scheduler:
 
     def requeue(self, run: Run, saved_s: float) -> None:
         """The job waits again in its old place, a gang whole. It goes on from what this run has saved."""
-        self._cut_short(run)
-        self._kept_s[run.job.job_id] = run.kept_s + saved_s
-        self._enqueue(run.job)
-        self.waiting = dict(sorted(self.waiting.items(), key=lambda entry: self._ranks[entry[0]]))
+        self._take_back(run, saved_s)
+        if run.job.means is Means.GATE:
+            self._put_on_hold(run.job)
+        else:
+            self._enqueue(run.job)
 
     def restart(self, run: Run) -> None:
         """A service's controller makes a new pod, which joins the end of the queue."""
@@ -223,10 +291,43 @@ class Scheduler:
         heapq.heappush(self._endings, (run.end_s, next(self._serial), run))
         return run
 
+    def _steerable(self, job_id: str) -> TraceJob:
+        if not self.can_steer(job_id):
+            raise RuntimeError(f"job {job_id} was steered although there is no means to")
+        return self.waiting[job_id]
+
+    def _put_on_hold(self, job: TraceJob) -> None:
+        self.held.add(job.job_id)
+        self.destinations.pop(job.job_id, None)
+        self.steered.add(job.job_id)
+
+    def _release(self, job: TraceJob, destination: Destination | None) -> None:
+        self.held.discard(job.job_id)
+        self.destinations.pop(job.job_id, None)
+        if destination is not None:
+            self.destinations[job.job_id] = destination
+        self.steered.add(job.job_id)
+        self._enqueue(job)
+
+    def _take_back(self, run: Run, saved_s: float) -> None:
+        self._cut_short(run)
+        self._kept_s[run.job.job_id] = run.kept_s + saved_s
+        self.waiting[run.job.job_id] = run.job
+        self.waiting = dict(sorted(self.waiting.items(), key=lambda entry: self._ranks[entry[0]]))
+
+    def _kind(self, job: TraceJob) -> _Kind:
+        destination = self.destinations.get(job.job_id)
+        return need_of(job), job.nodes, job.sizes, job.group, job.service, job.means, destination
+
+    def _dequeue(self, job: TraceJob) -> None:
+        kind = self._kind(job)
+        queue = self._queues[kind]
+        del queue[bisect_left(queue, self._ranks[job.job_id], key=itemgetter(0))]
+        if not queue:
+            del self._queues[kind]
+
     def _enqueue(self, job: TraceJob) -> None:
-        self.waiting[job.job_id] = job
-        kind = need_of(job), job.nodes, job.sizes, job.group, job.service
-        queue, rank = self._queues.setdefault(kind, deque()), self._ranks[job.job_id]
+        queue, rank = self._queues.setdefault(self._kind(job), deque()), self._ranks[job.job_id]
         if queue and rank < queue[-1][0]:
             insort(queue, (rank, job))
         else:

@@ -21,6 +21,7 @@ from scaling.planner.provisioning.options import usual_boot_s
 from scaling.planner.scheduling.node_template import DAEMON_ALLOWANCE
 from scaling.planner.scheduling.prediction import predict_allocatable
 from scaling.planner.wording import some_of
+from scaling.simulation.failover import Failover
 from scaling.simulation.outages import OutagePattern, with_outages
 from scaling.simulation.poolcast_scaler import TEMPLATE_POOL, PoolcastScaler
 from scaling.simulation.reference import NodeLimits, Reactive
@@ -33,7 +34,8 @@ from scaling.workloads.merge import KUBERNETES, QUEUE, SLURM
 
 AKS_DEFAULT = "aks-default"
 AKS_SPOT = "aks-spot"
-_REFERENCES = (AKS_DEFAULT, AKS_SPOT, "idle-N", "spot-idle-N", "patient-idle-N")
+FAILOVER = "failover"
+_REFERENCES = (AKS_DEFAULT, AKS_SPOT, FAILOVER, "idle-N", "spot-idle-N", "patient-idle-N")
 # What is on offer when neither a world nor a configuration says.
 USUAL_SIZES = (
     *(f"Standard_D{cpus}ds_v5" for cpus in (2, 4, 8, 16, 32, 64)),
@@ -83,6 +85,8 @@ class Setting:
     def scaler(self, policy_name: str, jobs: Sequence[TraceJob]) -> Scaler:
         if policy_name in (AKS_DEFAULT, AKS_SPOT):
             return self._on_the_same_pools(Reactive.aks_default(spot=policy_name == AKS_SPOT))
+        if policy_name == FAILOVER:
+            return Failover()
         if idle := re.fullmatch(r"(spot-|patient-)?idle-([0-9]{1,8})", policy_name):
             model = Reactive(idle_s=int(idle[2]), spot=idle[1] == "spot-", patient=idle[1] == "patient-")
             return self._on_the_same_pools(model)

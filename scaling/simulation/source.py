@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from scaling.model.constraints import Constraints
-from scaling.model.decision import Decision
+from scaling.model.decision import Action, ActionKind, Decision
 from scaling.model.health import Symptom
 from scaling.model.jobs import Ending, Job, JobLocation, JobRun, RunningJob, Shape
 from scaling.model.nodes import CordonState, Occupancy
-from scaling.model.placement import INFLEXIBLE, Flexibility
+from scaling.model.placement import HELD, INFLEXIBLE, Flexibility, Steering
 from scaling.model.resources import GIB, MIB, Resources
 from scaling.simulation.scheduler import Run, Scheduler, SchedulerNode
 from scaling.simulation.traces import TraceJob
@@ -28,7 +28,7 @@ _POD_SLOTS = 1_000_000
 
 
 class SimulatedSource:
-    """Also a `NodeRegistry`. It must be its scheduler's only reader."""
+    """Also a `NodeRegistry` and a `JobSteerer`. It must be its scheduler's only reader."""
 
     def __init__(
         self, scheduler: Scheduler, name: str, *, checkpoint_s: float | None = None, one_pool: bool = False
@@ -63,6 +63,9 @@ class SimulatedSource:
             else:
                 self._nodes.pop(name, None)
         scheduler.changed.clear()
+        for job_id in scheduler.steered:
+            self._waiting.pop(job_id, None)
+        scheduler.steered.clear()
         self._waiting = {key: self._waiting.get(key) or self._job(job) for key, job in scheduler.waiting.items()}
         ended = self.ended
         return Report(
@@ -105,6 +108,31 @@ class SimulatedSource:
                 self._running.pop(run.job.job_id, None)
                 self.scheduler.restart(run)
 
+    def steer(self, action: Action, now: datetime, still_ours: Callable[[], None]) -> Mapping[str, str]:
+        assert action.placement is not None
+        scheduler, destination, refused = self.scheduler, action.placement.destination, {}
+        for job_id in action.placement.jobs:
+            is_move = action.kind is ActionKind.MOVE
+            obstacle = self._why_not_moved(job_id) if is_move else self._why_not_steered(job_id)
+            if obstacle:
+                refused[job_id] = obstacle
+                continue
+            still_ours()
+            if is_move:
+                scheduler.move(scheduler.running[job_id], destination)
+            elif action.kind is ActionKind.HOLD:
+                scheduler.hold(job_id)
+            else:
+                scheduler.admit(job_id, destination)
+        return refused
+
+    def let_through(self, now: datetime, still_ours: Callable[[], None]) -> Sequence[str]:
+        held = [key for key, job in self._waiting.items() if job.steering == HELD and key in self.scheduler.held]
+        for job_id in held:
+            still_ours()
+            self.scheduler.admit(job_id, None)
+        return held
+
     def tell(self, decision: Decision, report: Report, still_ours: Callable[[], None]) -> SourceMemory:
         return report.memory
 
@@ -127,6 +155,31 @@ class SimulatedSource:
         symptom = Symptom(node.fault) if node.fault else None
         return NodeReport(occupancy=occupancy, pool=node.pool, cordon=node.cordon, symptom=symptom)
 
+    def _why_not_steered(self, job_id: str) -> str | None:
+        seen = self._waiting.get(job_id)
+        if seen is None or job_id not in self.scheduler.waiting:
+            return "it no longer waits"
+        if seen.steering != self._steering(job_id):
+            return "it has changed since it was read"
+        return None if seen.steering else "there is no means to steer it"
+
+    def _why_not_moved(self, job_id: str) -> str | None:
+        run, seen = self.scheduler.running.get(job_id), self._running.get(job_id)
+        if run is None or seen is None or seen[0] is not run:
+            return "it no longer runs where it did"
+        if not run.job.movable:
+            return "it does not say that it is movable"
+        return None if run.job.means else "there is no means to steer it"
+
+    def _steering(self, job_id: str) -> Steering | None:
+        """Of a waiting job. One that has passed its gate, or was let through unsteered, is the scheduler's."""
+        scheduler = self.scheduler
+        if job_id in scheduler.held:
+            return HELD
+        if job_id in scheduler.destinations and scheduler.can_steer(job_id):
+            return Steering(admitted_to=scheduler.destinations[job_id])
+        return None
+
     def _known(self, names: Collection[str]) -> list[SchedulerNode]:
         return [self.scheduler.nodes[name] for name in names if name in self.scheduler.nodes]
 
@@ -148,6 +201,7 @@ class SimulatedSource:
             time_limit_s=job.time_limit_s,
             checkpoint_s=self._checkpoint_s,
             flexibility=_flexibility(job),
+            steering=self._steering(job.job_id),
         )
 
     def _running_job(self, run: Run) -> RunningJob:
@@ -166,6 +220,7 @@ class SimulatedSource:
             time_limit_s=job.time_limit_s,
             checkpoint_s=self._checkpoint_s,
             flexibility=_flexibility(job),
+            steering=Steering(admitted_to=self.scheduler.destinations.get(job.job_id)) if job.means else None,
         )
         self._running[job.job_id] = run, running
         return running

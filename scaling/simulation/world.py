@@ -4,7 +4,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from scaling.config.fields import Amount, Count, PositiveCount, Section, validated
 from scaling.config.files import read_json
@@ -41,6 +41,18 @@ class WorldSize(Section):
         return self.allocatable_cpus, self.allocatable_memory_mib, self.gpus
 
 
+class LocalPrice(Section):
+    price_per_hour: _Positive
+    spot_price_per_hour: _Positive | None = None
+
+
+class WorldCluster(Section):
+    name: Annotated[str, Field(min_length=1, max_length=63)]
+    zones: tuple[_Zone, ...] = ()
+    # By size, where they are not the size's own.
+    prices: dict[str, LocalPrice] = Field(default_factory=dict)
+
+
 class OutageDomain(NamedTuple):
     """What runs out as one."""
 
@@ -50,6 +62,8 @@ class OutageDomain(NamedTuple):
 
 
 class Outage(Section):
+    # In a world that lists clusters.
+    cluster: str | None = None
     family: str = ""
     zone: _Zone
     priority: Priority
@@ -76,8 +90,10 @@ class Reservation(Section):
 
 
 class World(Section):
+    # In a world that lists its cluster, every job arrives held. `sizes` and `zones` are as they are in that cluster.
+    clusters: tuple[WorldCluster, ...] = ()
     sizes: Annotated[tuple[WorldSize, ...], Field(min_length=1)]
-    zones: tuple[_Zone, ...] = ()
+    zones: tuple[_Zone, ...] = Field(default=(), validate_default=True)
     outages: tuple[Outage, ...] = ()
     # The spells repeat after this long.
     outage_period_s: _Positive | None = None
@@ -85,6 +101,11 @@ class World(Section):
     refusal_s: Annotated[_Seconds, Field(ge=1)] = 60
     # An evicted job keeps its progress up to the last multiple of this. With `None` it starts over.
     checkpoint_s: _Positive | None = None
+    # How much longer a job runs for each move.
+    move_s: _Seconds = 120
+    # What it takes to start a job in a cluster that does not have its data: time, and dollars a node.
+    transfer_s: _Seconds = 0
+    transfer_price: Amount = 0
     reserved: tuple[Reservation, ...] = ()
     # How long a request keeps its pool busy.
     operation_s: _Seconds = 180
@@ -92,6 +113,30 @@ class World(Section):
     delete_s: _Seconds = 35
     max_pools: PositiveCount = MAX_POOLS_PER_CLUSTER
     max_nodes: Annotated[PositiveCount, Field(le=MAX_NODES_PER_CLUSTER)] = MAX_NODES_PER_CLUSTER
+
+    @field_validator("clusters")
+    @classmethod
+    def _is_one_cluster(cls, clusters: tuple[WorldCluster, ...]) -> tuple[WorldCluster, ...]:
+        if len(clusters) > 1:
+            raise ValueError(f"lists {len(clusters)}, and a replay has only one cluster; keep one, with its outages")
+        return clusters
+
+    @field_validator("sizes")
+    @classmethod
+    def _at_local_prices(cls, sizes: tuple[WorldSize, ...], info: ValidationInfo) -> tuple[WorldSize, ...]:
+        clusters = info.data.get("clusters")
+        prices = clusters[0].prices if clusters else {}
+        if unknown := sorted(prices.keys() - {size.name for size in sizes}):
+            raise ValueError(f"lacks {unknown[0]}, which the cluster has prices for")
+        return tuple(size.model_copy(update=dict(prices.get(size.name, {}))) for size in sizes)
+
+    @field_validator("zones")
+    @classmethod
+    def _of_the_cluster(cls, zones: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        clusters = info.data.get("clusters")
+        if clusters and zones and zones != clusters[0].zones:
+            raise ValueError("should be left out, as the cluster lists its own")
+        return clusters[0].zones if clusters else zones
 
     @model_validator(mode="after")
     def _each_size_appears_once(self) -> Self:
@@ -105,8 +150,10 @@ class World(Section):
     @model_validator(mode="after")
     def _each_outage_can_happen(self) -> Self:
         families, seen = {size.family for size in self.sizes}, set()
+        home = self.clusters[0].name if self.clusters else None
         for number, outage in enumerate(self.outages):
             problems = {
+                f"its cluster should be {home or 'left out, as the world lists none'}": outage.cluster != home,
                 f"the zone {outage.zone} is not among the zones": outage.zone not in self.zones,
                 f"no size has the family {outage.family!r}": outage.family not in families,
                 "its family, zone and priority are given twice": outage.market in seen,
@@ -116,6 +163,9 @@ class World(Section):
                 raise ValueError(f"outages.{number}: {problem}")
             seen.add(outage.market)
         return self
+
+    def holds_on_arrival(self, job: TraceJob) -> bool:
+        return bool(self.clusters) and not job.service
 
     @property
     def has_spot(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from catalog.errors import InputError
 from scaling.model.jobs import JobRun
@@ -10,6 +11,16 @@ from scaling.model.resources import MIB
 
 # Far above any real job, on each node.
 MOST = {"nodes": 5000, "cpus": 1e6, "memory_mib": 1e10, "gpus": 1e4}
+
+
+class Means(StrEnum):
+    """How a job is held. A job that has a means arrives held, and starts only once it has been admitted."""
+
+    # As with an AdmissionCheck: an admission binds, can be changed or taken back, and outlasts an eviction.
+    CHECK = "check"
+    # As with a scheduling gate: an admission is only a preference, and cannot be changed or taken back. After an
+    # eviction or a move the job is held again, as a Job's next pod is.
+    GATE = "gate"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +41,7 @@ class TraceJob:
     # How long it may lose in all, for a lower price, and whether it may be stopped to go on somewhere cheaper.
     max_wait_s: float | None = None
     movable: bool = False
+    means: Means | None = None
     # Where it must run. Empty is anywhere.
     vm_size: str = ""
     group: str = ""
