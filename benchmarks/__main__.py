@@ -13,13 +13,18 @@ from benchmarks import (
     forecast_speed,
     import_time,
     installed_size,
+    placement,
     prometheus_month,
     running_cost,
+    sensitivity,
 )
+from benchmarks.runs import FLEXIBLE, SHARED, TRACES
 
 
 def _forecast_error() -> None:
-    if traces := sorted((cost_and_wait.SHARED / "data" / "traces").glob("*.csv")):
+    # The flexible traces have the same jobs as others.
+    traces = sorted(path for path in (SHARED / "data" / "traces").glob("*.csv") if path.stem not in FLEXIBLE)
+    if traces:
         forecast_error.main(traces)
     else:
         print("Skipped: the recorded traces are not in ../shared/data/traces.")
@@ -33,11 +38,13 @@ def _alone(module: str) -> None:
 REPLAYS: Mapping[str, Callable[[Sequence[str]], None]] = {
     "recorded": cost_and_wait.recorded,
     "outages": cost_and_wait.outages,
+    "placement": placement.main,
     "references": cost_and_wait.references,
     "generated": cost_and_wait.generated,
-    "noise": cost_and_wait.noise,
-    "ingredients": cost_and_wait.ingredients,
-    "wait-worth": cost_and_wait.wait_worth,
+    "noise": sensitivity.noise,
+    "placement-noise": sensitivity.placement_noise,
+    "ingredients": sensitivity.ingredients,
+    "wait-worth": sensitivity.wait_worth,
 }
 OTHERS: Mapping[str, Callable[[], object]] = {
     "decision": decision_speed.main,
@@ -64,10 +71,10 @@ def main() -> None:
     parser.add_argument(
         "--traces",
         nargs="+",
-        choices=cost_and_wait.TRACES,
-        default=cost_and_wait.TRACES,
+        choices=TRACES,
+        default=TRACES,
         metavar="TRACE",
-        help=f"replay only some of {', '.join(cost_and_wait.TRACES)}",
+        help=f"replay only some of {', '.join(TRACES)}",
     )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.tables if name not in tables]:
