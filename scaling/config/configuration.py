@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from catalog.errors import InputError
-from catalog.sizes import Catalog
+from catalog.sizes import BUILTIN_REGION, Catalog, builtin_catalog
 from scaling.config.auto import AutoSettings
 from scaling.config.cloud import Cloud, CloudInfo
 from scaling.config.clusters import Cluster, Name
+from scaling.config.commitments import MAX_COMMITMENTS, ReservedVms, SavingsPlan
 from scaling.config.fields import Amount, Section, suggestion, validated
 from scaling.config.files import YamlDocument, read_text
 from scaling.config.groups import Limits
 from scaling.config.modes import Scaling
 from scaling.config.sizes import Size, SizeName
+from scaling.model.commitments import Commitment
 
 
 class Price(Section):
@@ -30,6 +32,9 @@ class Configuration(Section):
     cloud: Cloud = Field(default_factory=Cloud)
     prices: dict[str, Price] = Field(default_factory=dict)
     sizes: dict[SizeName, Size] = Field(default_factory=dict)
+    # What is paid for already, each under a name of your choosing. All the clusters share them.
+    reservations: Annotated[dict[Name, ReservedVms], Field(max_length=MAX_COMMITMENTS)] = Field(default_factory=dict)
+    savings_plans: Annotated[dict[Name, SavingsPlan], Field(max_length=MAX_COMMITMENTS)] = Field(default_factory=dict)
     scaling: Scaling = Field(default_factory=Scaling)
     auto: AutoSettings = Field(default_factory=AutoSettings)
 
@@ -41,6 +46,25 @@ class Configuration(Section):
             if first != name:
                 raise ValueError(f"{first} and {name} have the same resource_id; two cycles would scale one cluster")
         return self
+
+    @model_validator(mode="after")
+    def _each_commitment_has_its_own_name(self) -> Self:
+        for name in self.reservations.keys() & self.savings_plans.keys():
+            raise ValueError(f"{name} is both a reservation and a savings plan; give each a name of its own")
+        return self
+
+    @property
+    def likely_region(self) -> str:
+        """For a command that has no way to tell the cluster's."""
+        return next((reserved.region for reserved in self.reservations.values()), BUILTIN_REGION)
+
+    def commitments(self) -> tuple[Commitment, ...]:
+        """Sizes are compared in the built-in catalog, so that clusters in different regions agree on them."""
+        plans = [plan.named(name) for name, plan in self.savings_plans.items()]
+        if not self.reservations:
+            return tuple(plans)
+        catalog = self.completed(builtin_catalog())
+        return (*(reserved.named(name, catalog) for name, reserved in self.reservations.items()), *plans)
 
     def completed(self, catalog: Catalog) -> Catalog:
         """The catalog with the sizes that are described here. Azure's own figures win once it has them."""
@@ -64,6 +88,7 @@ def parse_configuration(text: str, origin: str, cloudinfo: str | None = None) ->
         raise InputError(f"{origin}: is empty; `poolcast init` writes a configuration")
     configuration = validated(Configuration, document.data, origin, document.line_of)
     _refuse_empty_limits(configuration, document)
+    _refuse_unknown_committed_sizes(configuration, document)
     known = configuration.scaling.mode_names
     for path, mode in _chosen_modes(configuration):
         if mode and mode not in known:
@@ -86,6 +111,21 @@ def _refuse_empty_limits(configuration: Configuration, document: YamlDocument) -
                     path = ("clusters", name, *place, key)
                     where = f"{document.origin}, line {document.line_of(path)}: {'.'.join(path)}"
                     raise InputError(f"{where}: has no value; for no limit, leave the key out")
+
+
+def _refuse_unknown_committed_sizes(configuration: Configuration, document: YamlDocument) -> None:
+    """A misspelt size would be a commitment that covers nothing."""
+    sizes: dict[tuple[str, ...], str] = {
+        ("reservations", name, "vm_size"): reserved.vm_size for name, reserved in configuration.reservations.items()
+    }
+    for name, plan in configuration.savings_plans.items():
+        sizes |= {("savings_plans", name, "discount_percent_by_size", s): s for s in plan.discount_percent_by_size}
+    for path, size in sizes.items():
+        try:
+            configuration.completed(builtin_catalog()).require(size)
+        except InputError as error:
+            where = f"{document.origin}, line {document.line_of(path)}: {'.'.join(path)}"
+            raise InputError(f"{where}: {error} (a newer size can be described under `sizes`)") from None
 
 
 def read_configuration(path: Path) -> Configuration:

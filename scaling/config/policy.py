@@ -17,6 +17,7 @@ from scaling.config.groups import Group, Limits
 from scaling.config.modes import Mode, Scaling
 from scaling.config.modes_builtin import AUTO
 from scaling.config.modes_warnings import emptied_groups, mode_warnings, portal_warnings
+from scaling.model.commitments import Commitment, reservation_of_pool
 from scaling.model.pools import Pool
 from scaling.model.tuning import USUAL_TUNING, Tuning
 
@@ -31,6 +32,8 @@ class Policy:
     team_budgets: Mapping[str, float] = field(default_factory=dict)
     # By team, how long its jobs may wait if they do not say.
     team_max_waits: Mapping[str, timedelta] = field(default_factory=dict)
+    # The reservations and savings plans that all the clusters share.
+    shared_commitments: tuple[Commitment, ...] = ()
     zone_rule: ZoneRule = field(default_factory=ZoneRule)
     timing: Timing = field(default_factory=Timing)
     auto: AutoSettings = field(default_factory=AutoSettings)
@@ -46,6 +49,12 @@ class Policy:
     scheduler: str | None = None
     portal_webapp_link: str = ""
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def commitments(self) -> tuple[Commitment, ...]:
+        """With the groups' `reserved` pools, each of which is a reservation of its own."""
+        pools = (pool for group in self.groups.values() for pool in group.reserved.items())
+        return (*(reservation_of_pool(name, nodes) for name, nodes in pools), *self.shared_commitments)
 
     def mode_of(self, group: str) -> str:
         return self.groups[group].mode or AUTO
@@ -89,6 +98,7 @@ def make_policy(configuration: Configuration, cluster: Cluster, catalog: Catalog
         team_max_waits={
             name: team.default_max_wait for name, team in cluster.teams.items() if team.default_max_wait is not None
         },
+        shared_commitments=configuration.commitments(),
         zone_rule=configuration.cloud.zone_rule(catalog.region),
         timing=cluster.timing,
         auto=configuration.auto,

@@ -80,14 +80,25 @@ def _short_team(team: str, budgeted: Collection[str]) -> str:
     return team if team in budgeted else cut(team, _MAX_TEXT_CHARACTERS)
 
 
-def with_cost(run: JobRun, pools: Mapping[str, Pool], sizes: Mapping[str, VmSize]) -> JobRun:
-    """The run with the size and priority of its first node, and its share of all its nodes for its run time."""
-    matches = filter(None, map(_POOL_IN_NODE_NAME.fullmatch, run.node_names))
-    offerings = [pool.offering for match in matches if (pool := pools.get(match[1] or match[2]))]
-    if not offerings or len(offerings) < len(run.node_names) or any(o.vm_size not in sizes for o in offerings):
+def with_cost(
+    run: JobRun, pools: Mapping[str, Pool], sizes: Mapping[str, VmSize], covered: Mapping[str, float]
+) -> JobRun:
+    """The run with the size and priority of its first node, and its share of all its nodes for its run time.
+
+    `covered` is by pool the share of its price that commitments pay for, as the run ends.
+    """
+    ran_in = [pools[name] for name in map(pool_of_node, run.node_names) if name and name in pools]
+    if not ran_in or len(ran_in) < len(run.node_names) or any(pool.offering.vm_size not in sizes for pool in ran_in):
         return run
-    per_hour = sum(
-        o.price_per_hour(sizes[o.vm_size]) * dominant_share(run.resources, sizes[o.vm_size]) for o in offerings
-    )
+    per_hour = 0.0
+    for pool in ran_in:
+        size = sizes[pool.offering.vm_size]
+        price = pool.offering.price_per_hour(size) * (1 - covered.get(pool.name, 0))
+        per_hour += price * dominant_share(run.resources, size)
     cost = None if run.runtime_s is None else per_hour * run.runtime_s / 3600
-    return replace(run, vm_size=offerings[0].vm_size, priority=offerings[0].priority, cost=cost)
+    return replace(run, vm_size=ran_in[0].offering.vm_size, priority=ran_in[0].offering.priority, cost=cost)
+
+
+def pool_of_node(name: str) -> str | None:
+    match = _POOL_IN_NODE_NAME.fullmatch(name)
+    return (match[1] or match[2]) if match else None

@@ -60,7 +60,7 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
     ended = tuple(run for report in workloads.reports.values() for run in report.runs)
     if ended and config.itemises_spend:
         by_name = {pool.name: pool for pool in pools}
-        ended = tuple(with_cost(run, by_name, sizes) for run in ended)
+        ended = tuple(with_cost(run, by_name, sizes, state.spend.covered_shares) for run in ended)
     return Snapshot(
         now=now,
         region=inventory.region if inventory else config.catalog.region,
@@ -76,6 +76,7 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         allocatable=config.allocatable,
         holds=tuple(hold for hold in state.capacity.holds if hold.until > now),
         quotas=state.capacity.quotas,
+        rented_elsewhere=state.spend.others.running if state.spend.others else (),
         records=dict(state.capacity.records),
         availability=dict(state.capacity.availability),
         evicted_jobs=state.capacity.evicted_jobs,
@@ -182,10 +183,11 @@ def _not_yet_listed(reading: PoolReading) -> Iterator[Node]:
 
 def _embargoes(state: State, config: ClusterConfig, now: datetime) -> Iterator[tuple[str, tuple[ReasonCode, str]]]:
     """The groups that may buy nothing, each with why."""
-    for group in config.policy.groups.keys() & state.overrides.paused:
-        yield group, (ReasonCode.PAUSED, f"group {group} is {_PAUSED}")
+    # A spent budget still allows nodes that are paid for, so any other embargo takes its place.
     for group, why in state.spend.spent_budgets(config.policy, now).items():
         yield group, (ReasonCode.BUDGET, why)
+    for group in config.policy.groups.keys() & state.overrides.paused:
+        yield group, (ReasonCode.PAUSED, f"group {group} is {_PAUSED}")
     for group in config.policy.former_groups:
         yield group, (ReasonCode.EMBARGO, f"group {group} is no longer configured, and its pools are being emptied")
     # Nodes that somebody else cordons are not ours to remove, so a check that fails every new one would fill the group.

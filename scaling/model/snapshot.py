@@ -8,6 +8,7 @@ from catalog.sizes import VmSize
 from scaling.model.arrivals import Arrivals
 from scaling.model.availability import Availability, EvictedJob
 from scaling.model.capacity import Hold, OfferingStats, Quota
+from scaling.model.commitments import Rental
 from scaling.model.forecasts import Forecasts
 from scaling.model.health import Outbreak
 from scaling.model.jobs import Job, JobRun, Shape
@@ -71,6 +72,8 @@ class Snapshot:
     allocatable: Mapping[str, Resources] = field(default_factory=dict)
     holds: tuple[Hold, ...] = ()
     quotas: tuple[Quota, ...] = ()
+    # What the other clusters run, as far as it takes from the commitments that all share.
+    rented_elsewhere: tuple[Rental, ...] = ()
     # By `Offering.key`.
     records: Mapping[str, OfferingStats] = field(default_factory=dict)
     # By `availability_key`, for spot and for whatever Azure has refused.

@@ -1,9 +1,13 @@
 """What the groups have and cost, over time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import reduce
 from typing import NamedTuple
+
+_ROUNDING = 1e-9
+_MAX_SETTLEMENTS = 100
 
 
 class Charge(NamedTuple):
@@ -13,6 +17,33 @@ class Charge(NamedTuple):
     team: str
     name: str
     dollars: float
+
+
+@dataclass(frozen=True, slots=True)
+class Cover:
+    """What commitments paid for: in all, or for an hour where it is a rate."""
+
+    # By group, what its covered nodes would have cost without them.
+    dollars: Mapping[str, float] = field(default_factory=dict)
+    # By commitment: VM-hours of a reservation, and dollars of a savings plan.
+    used: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def is_nothing(self) -> bool:
+        return all(abs(amount) < _ROUNDING for amount in (*self.dollars.values(), *self.used.values()))
+
+    def plus(self, other: "Cover") -> "Cover":
+        return Cover(_sum(self.dollars, other.dollars), _sum(self.used, other.used))
+
+    def scaled(self, share: float) -> "Cover":
+        return Cover(_scaled(self.dollars, share), _scaled(self.used, share))
+
+
+class Settlement(NamedTuple):
+    """How much more of an hour the commitments turned out to cover than was metered while it ran. It can be less."""
+
+    hour: datetime
+    cover: Cover
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +57,7 @@ class GroupUsage:
     gpus_in_use: int = 0
     cpus: float = 0
     cpus_in_use: float = 0
+    # Here and in a sample, dollars are what is paid beyond commitments.
     dollars_per_hour: float = 0
     # The part of that which is paid for nodes that run no job, whatever their state.
     idle_dollars_per_hour: float = 0
@@ -41,6 +73,7 @@ class Usage:
     waiting_jobs: int = 0
     waiting_gpus: int = 0
     waiting_cpus: float = 0
+    cover_per_hour: Cover = Cover()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,6 +86,9 @@ class Sample:
     idle_dollars: Mapping[str, float]
     unused_dollars: Mapping[str, float] = field(default_factory=dict)
     charges: tuple[Charge, ...] = ()
+    cover: Cover = Cover()
+    # The hours that have been settled since the sample before. They are in none of the figures above.
+    settlements: tuple[Settlement, ...] = ()
     # Something else was scaling the cluster, so this is what it cost without Poolcast.
     dry_run: bool = False
     # The month's totals up to `at`, by group and by team, from which a lost meter goes on.
@@ -67,16 +103,31 @@ class Sample:
             idle_dollars=_sum(self.idle_dollars, earlier.idle_dollars),
             unused_dollars=_sum(self.unused_dollars, earlier.unused_dollars),
             charges=self.charges + earlier.charges,
+            cover=self.cover.plus(earlier.cover),
+            settlements=bounded_settlements(earlier.settlements + self.settlements),
         )
 
     def scaled(self, share: float) -> "Sample":
         return replace(
             self,
-            dollars={name: amount * share for name, amount in self.dollars.items()},
-            idle_dollars={name: amount * share for name, amount in self.idle_dollars.items()},
-            unused_dollars={name: amount * share for name, amount in self.unused_dollars.items()},
+            dollars=_scaled(self.dollars, share),
+            idle_dollars=_scaled(self.idle_dollars, share),
+            unused_dollars=_scaled(self.unused_dollars, share),
             charges=tuple(each._replace(dollars=each.dollars * share) for each in self.charges),
+            cover=self.cover.scaled(share),
         )
+
+
+def bounded_settlements(settlements: Sequence[Settlement]) -> tuple[Settlement, ...]:
+    """They come oldest first. Beyond the limit, the oldest are added up under the last of their hours."""
+    if len(settlements) <= _MAX_SETTLEMENTS:
+        return tuple(settlements)
+    oldest, rest = settlements[: 1 - _MAX_SETTLEMENTS], settlements[1 - _MAX_SETTLEMENTS :]
+    return (Settlement(oldest[-1].hour, reduce(Cover.plus, (each.cover for each in oldest))), *rest)
+
+
+def _scaled(amounts: Mapping[str, float], share: float) -> dict[str, float]:
+    return {name: amount * share for name, amount in amounts.items()}
 
 
 def _sum(one: Mapping[str, float], other: Mapping[str, float]) -> dict[str, float]:

@@ -23,6 +23,7 @@ from scaling.runtime.catalogs import mended_catalog, policy_within, stored_catal
 from scaling.runtime.clock import Clock, SystemClock
 from scaling.runtime.cluster import ManagedCluster, connect_schedulers
 from scaling.runtime.published import Published
+from scaling.runtime.shared_use import OthersReader
 from scaling.store.ports import Storage
 
 
@@ -100,6 +101,7 @@ class App:
     def _connect(self, name: str, configuration: Configuration, cluster: Cluster, catalog: Catalog) -> ManagedCluster:
         policy = policy_within(configuration, name, catalog)
         aks = self._connect_aks(cluster.resource_id)
+        others = configuration.clusters.keys() - {name} if policy.shared_commitments else ()
         return ManagedCluster(
             name=name,
             settings=cluster,
@@ -109,6 +111,7 @@ class App:
             storage=self.storage,
             clock=self.clock,
             simulated=self._simulated,
+            others=OthersReader(self.storage.tables, others) if others else None,
         )
 
 

@@ -15,6 +15,7 @@ from scaling.controller.inputs import ClusterConfig
 from scaling.runtime.clock import Clock
 from scaling.runtime.learning import Learning
 from scaling.runtime.settings import SANDBOX_KUBECONFIG
+from scaling.runtime.shared_use import OthersReader
 from scaling.store.job_log import JobCache
 from scaling.store.ports import Storage
 from scaling.workloads.source import Source, SourceError
@@ -31,6 +32,8 @@ class ManagedCluster:
     clock: Clock
     # AKS is the sandbox's, so timings must never pass for real ones.
     simulated: bool
+    # `None` unless other clusters share commitments with this one.
+    others: OthersReader | None = None
     learning: Learning = field(init=False)
     job_cache: JobCache = field(default_factory=dict)
 

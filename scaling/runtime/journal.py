@@ -28,6 +28,7 @@ from scaling.runtime.cluster import ManagedCluster
 from scaling.runtime.losses import set_aside
 from scaling.runtime.recorder import Recorder
 from scaling.runtime.recovery import Backup, open_state, recall_own_tags, store_backup
+from scaling.runtime.shared_use import publish_use
 from scaling.runtime.stored_state import StatusView, state_blob
 from scaling.runtime.telemetry import report_cycle
 from scaling.store import names
@@ -78,6 +79,7 @@ class StoredJournal:
             self.state.backlog.try_once(f"records of {loss.blob}, which was {loss.fault}", report, self.leased_at)
             self._write_state()
         self.state.clock_fault = fault
+        self.state.spend.others = cluster.others.read(self.leased_at) if cluster.others else None
         recall_own_tags(cluster.storage.tables, cluster.name, self.state)
         if (config := with_former_groups(cluster.config, self.state.pools)) is not cluster.config:
             self.cluster = copy(cluster)
@@ -168,7 +170,20 @@ class StoredJournal:
                 self.state.backup_digest = ""
                 store_backup(self.cluster.storage.tables, self.cluster.name, backup)
                 self.state.backup_digest = version
+        self._publish_use()
         self._write_state()
+
+    def _publish_use(self) -> None:
+        state, account = self.state, self.state.spend.account
+        use = account.shared_use if account else None
+        version = digest(to_json(use)) if use else ""
+        if use is None or version == state.shared_use_digest:
+            return
+        if not self._is_surely_held:
+            self._lease.confirm()
+        with state.backlog.trying("use of the commitments"):
+            publish_use(self.cluster.storage.tables, self.cluster.name, use)
+            state.shared_use_digest = version
 
     @property
     def _is_surely_held(self) -> bool:

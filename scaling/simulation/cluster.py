@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
+from scaling.model.commitments import Rental
 from scaling.model.nodes import CordonState
 from scaling.model.placement import Destination
 from scaling.model.pools import Priority
+from scaling.simulation.billing import Billing
 from scaling.simulation.outages import Timetable
 from scaling.simulation.scheduler import Scheduler, SchedulerNode, Steer
 from scaling.simulation.traces.jobs import Means, TraceJob
@@ -29,6 +31,8 @@ class SimulatedMachine(SchedulerNode):
     ready_s: float
     market: OutageDomain
     price_per_hour: float
+    # What it is billed under.
+    account: Rental | None = None
 
 
 class LostMachine(NamedTuple):
@@ -37,18 +41,6 @@ class LostMachine(NamedTuple):
     at_s: float
     machine: SimulatedMachine
     refused: bool
-
-
-@dataclass(slots=True)
-class Bill:
-    """Dollars, by what the nodes were doing. The rest of `total` went on nodes that ran at least one job."""
-
-    total: float = 0
-    # Booting, or being deleted.
-    transit: float = 0
-    idle: float = 0
-    # Work that evictions undid, at its share of its nodes' price.
-    lost: float = 0
 
 
 class SimulatedCluster:
@@ -66,7 +58,7 @@ class SimulatedCluster:
         self.machines: dict[str, SimulatedMachine] = {}
         # By pool.
         self.busy_until: dict[str, float] = {}
-        self.bill = Bill()
+        self.billing = Billing(world)
         # By job id, as of its latest start. Lost work and moves count as waiting.
         self.waits: dict[str, float] = {}
         # In order, until a scaler takes them out.
@@ -137,7 +129,7 @@ class SimulatedCluster:
         markets = [OutageDomain(size.family, zone, priority) for zone in zones or world.zones or (None,)]
         up = [market for market in markets if is_reserved or not self._timetable.is_out(market, now)]
         market, is_spot = (up or markets)[0], priority is Priority.SPOT
-        price = 0 if is_reserved else (is_spot and size.spot_price_per_hour) or size.price_per_hour
+        price = (is_spot and size.spot_price_per_hour) or size.price_per_hour
         # What one pool is asked for in one cycle is one request.
         if not up and self._refused_s.get(pool) != now:
             self._refused_s[pool] = now
@@ -177,6 +169,7 @@ class SimulatedCluster:
             ready_s=self.now + size.boot_s,
             market=market,
             price_per_hour=price,
+            account=self.billing.account_for(pool, size.name, price, is_spot=market.priority is Priority.SPOT),
         )
         self.machines[machine.name] = machine
         self.scheduler.add(machine)
@@ -191,8 +184,8 @@ class SimulatedCluster:
         for run in list(machine.running.values()):
             ran_s = self.now - run.started_s
             saved_s = ran_s // checkpoint_s * checkpoint_s if checkpoint_s else 0
-            price_per_hour = sum(_share_price(run.job, self.machines[node.name]) for node in run.nodes)
-            self.bill.lost += (ran_s - saved_s) * price_per_hour / 3600
+            for member in (self.machines[node.name] for node in run.nodes):
+                self.billing.bill(member.account).lost += (ran_s - saved_s) * _share_price(run.job, member) / 3600
             self.jobs_evicted += 1
             self.scheduler.requeue(run, saved_s)
         self._bill(machine, self.now)
@@ -204,14 +197,15 @@ class SimulatedCluster:
         self._record("refuse" if refused else "evict", node=machine.name)
 
     def _bill(self, machine: SimulatedMachine, gone_s: float) -> None:
-        per_second = machine.price_per_hour / 3600
-        self.bill.total += (gone_s - machine.requested_s) * per_second
-        self.bill.transit += (gone_s - self.now + min(machine.ready_s, self.now) - machine.requested_s) * per_second
+        bill, per_second = self.billing.bill(machine.account), machine.price_per_hour / 3600
+        self.billing.add_use(machine.account, machine.requested_s, gone_s)
+        bill.total += (gone_s - machine.requested_s) * per_second
+        bill.transit += (gone_s - self.now + min(machine.ready_s, self.now) - machine.requested_s) * per_second
         self._bill_idleness(machine)
 
     def _bill_idleness(self, machine: SimulatedMachine) -> None:
         idle_s = max(self.now - (machine.last_busy_s or machine.ready_s), 0)
-        self.bill.idle += idle_s * machine.price_per_hour / 3600
+        self.billing.bill(machine.account).idle += idle_s * machine.price_per_hour / 3600
 
     def _record_cordon(self, node: SchedulerNode, cordon: CordonState) -> None:
         """To the log, a node that is marked for deletion is still just closed."""

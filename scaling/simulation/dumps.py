@@ -44,7 +44,7 @@ def read_dumps(
     report = _read_dump(source, dump_path, cluster, configuration.scaling.pattern_id, now)
     if source == "kubernetes":
         report = _with_missing_nodes(report, readings, str(dump_path))
-    catalog = configuration.completed(builtin_catalog(_region(report)))
+    catalog = configuration.completed(builtin_catalog(_region(report, configuration.likely_region)))
     policy = make_policy(configuration, cluster, catalog, mode)
     config = ClusterConfig(policy=policy, catalog=catalog, prices=configuration.prices, dry_run=cluster.dry_run)
     return config, observation_of(readings, source, report, catalog, now)

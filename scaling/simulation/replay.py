@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from catalog.errors import InputError
 from scaling.model.nodes import CordonState
 from scaling.planner.wording import counted
+from scaling.simulation.billing import committed_capacity
 from scaling.simulation.cluster import Event, SimulatedCluster
 from scaling.simulation.traces import TraceJob
 from scaling.simulation.world import World, holds, need_of
@@ -128,9 +129,9 @@ def simulate(
     return _score(jobs, cluster, timeline)
 
 
-def floor_cost(jobs: Sequence[TraceJob], world: World) -> float:
-    bounds, sizes = [], {size.name: size for size in world.sizes}
-    span_s = max(job.submit_s + job.runtime_s for job in jobs) if world.reserved else 0
+def floor_cost(jobs: Sequence[TraceJob], world: World, until_s: float) -> float:
+    """Like the bill, it is beyond commitments: all that they offered until the last job ended is taken off."""
+    bounds = []
     for index in range(3):
         rates = {
             limit: min(
@@ -144,7 +145,7 @@ def floor_cost(jobs: Sequence[TraceJob], world: World) -> float:
             for limit in {job.sizes for job in jobs}
         }
         used = sum(need_of(job)[index] * job.nodes * job.runtime_s * rates[job.sizes] for job in jobs)
-        paid_for = sum(sizes[each.vm_size].capacity[index] * each.nodes * span_s for each in world.reserved)
+        paid_for = committed_capacity(world, index, until_s)
         bounds.append(max(used - paid_for * max(rates.values(), default=0), 0) / 3600)
     return max(bounds)
 
@@ -182,13 +183,14 @@ def _score(jobs: Sequence[TraceJob], cluster: SimulatedCluster, timeline: list[R
     counted_waits = {job.job_id: max(cluster.waits[job.job_id] - (job.max_wait_s or 0), 0) for job in jobs}
     waits = sorted(counted_waits.values()) or [0]
     are_late = [counted_waits[job.job_id] > 0 for job in jobs if job.max_wait_s]
+    bill = cluster.billing.settled()
     return ReplayOutcome(
         jobs=len(jobs),
-        cost=cluster.bill.total,
-        floor=floor_cost(jobs, cluster.world),
-        transit=cluster.bill.transit,
-        idle=cluster.bill.idle,
-        lost=cluster.bill.lost,
+        cost=bill.total,
+        floor=floor_cost(jobs, cluster.world, cluster.last_job_s),
+        transit=bill.transit,
+        idle=bill.idle,
+        lost=bill.lost,
         refusals=cluster.refusals,
         jobs_evicted=cluster.jobs_evicted,
         moves=cluster.moves,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from catalog.errors import InputError
-from catalog.sizes import ASSUMED_ZONES, BUILTIN_REGION, Catalog, VmSize, builtin_catalog
+from catalog.sizes import ASSUMED_ZONES, Catalog, VmSize, builtin_catalog
 from catalog.zones import zone_ladder
 from scaling.aks.documents import PoolReading
 from scaling.aks.inventory import Inventory
@@ -92,7 +92,7 @@ def read_scenario(
     path: Path, configuration: Configuration, cluster: Cluster | None, mode: str | None, now: datetime
 ) -> tuple[ClusterConfig, Observation]:
     scenario = validated(_Scenario, read_json(path), str(path))
-    catalog = Catalog(BUILTIN_REGION, now.date(), tuple(map(_vm_size, scenario.sizes)))
+    catalog = Catalog(configuration.likely_region, now.date(), tuple(map(_vm_size, scenario.sizes)))
     groups = _groups(cluster, catalog)
     pools = [Pool(name=_TEMPLATE, offering=Offering(catalog.sizes[0].name), system=True)]
     pools += _pools(path, scenario, groups, catalog, configuration)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from catalog.errors import InputError
 from catalog.sizes import BUILTIN_PRICED_ON, BUILTIN_REGION, Catalog, VmSize, builtin_catalog
@@ -21,6 +21,7 @@ from scaling.planner.provisioning.options import usual_boot_s
 from scaling.planner.scheduling.node_template import DAEMON_ALLOWANCE
 from scaling.planner.scheduling.prediction import predict_allocatable
 from scaling.planner.wording import some_of
+from scaling.simulation.billing import commitments_for_replay
 from scaling.simulation.failover import Failover
 from scaling.simulation.outages import OutagePattern, with_outages
 from scaling.simulation.poolcast_scaler import TEMPLATE_POOL, PoolcastScaler
@@ -95,6 +96,7 @@ class Setting:
             raise InputError(f"there is no policy {policy_name}{suggestion(policy_name, [*modes, *_REFERENCES])}")
         catalog = Catalog(BUILTIN_REGION, BUILTIN_PRICED_ON, tuple(_vm_size(s, self.world) for s in self.world.sizes))
         policy = replace(make_policy(self.configuration, self.cluster, catalog, policy_name), tuning=self.tuning)
+        policy = replace(policy, shared_commitments=self.world.commitments)
         if any(job.gpus for job in jobs):
             # The ten modes rule GPU sizes out unless told otherwise.
             modes_with_gpus = {
@@ -156,7 +158,7 @@ def in_world(world: World, configuration: Configuration, source: str = KUBERNETE
         join_deadline=max(usual.join_deadline, 2 * slowest),
     )
     cluster = Cluster.model_construct(resource_id="", groups={"all": group}, timing=timing)
-    return Setting(world, configuration, cluster, source)
+    return Setting(_with_commitments(world, configuration), configuration, cluster, source)
 
 
 def as_configured(
@@ -211,7 +213,12 @@ def as_configured(
         checkpoint_s=checkpoint_s,
         reserved=tuple(reserved),
     )
-    return Setting(with_outages(world, pattern), configuration, simulated, source)
+    return Setting(_with_commitments(with_outages(world, pattern), configuration), configuration, simulated, source)
+
+
+def _with_commitments(world: World, configuration: Configuration) -> World:
+    commitments = commitments_for_replay(configuration, configuration.likely_region, datetime.now(UTC))
+    return world.model_copy(update={"commitments": commitments}) if commitments else world
 
 
 def _source(cluster: Cluster | None, jobs: Sequence[TraceJob]) -> str:

@@ -4,10 +4,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, ValidationInfo, field_validator, model_validator
 
 from scaling.config.fields import Amount, Count, PositiveCount, Section, validated
 from scaling.config.files import read_json
+from scaling.model.commitments import Commitment
 from scaling.model.pools import MAX_NODES_PER_CLUSTER, MAX_POOLS_PER_CLUSTER, Priority
 from scaling.simulation.traces import TraceJob
 
@@ -107,6 +108,8 @@ class World(Section):
     transfer_s: _Seconds = 0
     transfer_price: Amount = 0
     reserved: tuple[Reservation, ...] = ()
+    # The configuration's reservations and savings plans. A file cannot give them.
+    commitments: Annotated[tuple[InstanceOf[Commitment], ...], Field(exclude=True)] = ()
     # How long a request keeps its pool busy.
     operation_s: _Seconds = 180
     # How long a deletion keeps its pool busy and its nodes billed.

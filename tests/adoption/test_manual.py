@@ -23,6 +23,8 @@ SECTIONS = {
     "Team": ["Limits"],
     "Timing": ["Timing"],
     "Price": ["Prices"],
+    "ReservedVms": ["Commitments"],
+    "SavingsPlan": ["Commitments"],
     "Size": ["Sizes"],
     **{block: ["The first zone"] for block in ("Cloud", "Provider", "Region")},
 }

@@ -1,6 +1,7 @@
 """Adding up what the nodes cost, for budgets and reports. Prices are the catalog's or the user's, not the invoice's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import groupby
@@ -11,12 +12,14 @@ from catalog.sizes import VmSize
 from scaling.config.policy import Policy
 from scaling.controller.attribution import added_up, bounded, bounded_totals, shares_of
 from scaling.controller.inputs import ClusterConfig
+from scaling.controller.state.commitments import Account, OtherClusters
 from scaling.controller.state.derived import Derived
 from scaling.controller.state.events import JournalEntry, SpendSampled
 from scaling.model.jobs import JobLocation
 from scaling.model.nodes import Node, NodeState
 from scaling.model.snapshot import Snapshot
-from scaling.model.usage import Charge, GroupUsage, Sample, Usage
+from scaling.model.usage import Charge, Cover, GroupUsage, Sample, Settlement, Usage, bounded_settlements
+from scaling.planner.provisioning.commitments import rentals_of
 
 _HOUR = timedelta(hours=1)
 _SAMPLE_WHEN_CHANGED = timedelta(minutes=1)
@@ -38,6 +41,8 @@ class Meter:
     idle_dollars: dict[str, float] = field(default_factory=dict)
     unused_dollars: dict[str, float] = field(default_factory=dict)
     charges: tuple[Charge, ...] = ()
+    cover: Cover = field(default_factory=Cover)
+    settlements: tuple[Settlement, ...] = ()
     # What jobs are charged for an hour under `usage`, and each team's dollars this month up to `at`.
     rates: tuple[Charge, ...] = ()
     month_team_dollars: dict[str, float] = field(default_factory=dict)
@@ -59,7 +64,13 @@ class Meter:
             # This sample was stored without its detail, so the totals are those of an earlier one plus its own dollars.
             _add(meter.month_dollars, sample.dollars.items())
             _add(meter.month_team_dollars, ((each.team, each.dollars) for each in sample.charges))
+            meter.settle_month(sample.settlements)
         return meter
+
+    def settle_month(self, settlements: Iterable[Settlement]) -> None:
+        for each in settlements:
+            if each.hour >= _month_start(self.at):
+                _add(self.month_dollars, each.cover.scaled(-1).dollars.items())
 
     def unsampled(self) -> Sample:
         """What has been counted since the last sample, up to `at`."""
@@ -70,6 +81,8 @@ class Meter:
             idle_dollars=self.idle_dollars,
             unused_dollars=self.unused_dollars,
             charges=self.charges,
+            cover=self.cover,
+            settlements=self.settlements,
             dry_run=self.dry_run,
             month_dollars=self.month_dollars,
             month_team_dollars=self.month_team_dollars,
@@ -85,6 +98,7 @@ class Meter:
             idle_dollars={name: each.idle_dollars_per_hour * hours for name, each in groups.items()},
             unused_dollars={name: each.unused_dollars_per_hour * hours for name, each in groups.items()},
             charges=added_up(self.rates, hours),
+            cover=self.usage.cover_per_hour.scaled(hours),
             dry_run=self.dry_run,
         )
 
@@ -118,8 +132,17 @@ class _Tally(NamedTuple):
 @dataclass(slots=True, kw_only=True)
 class Spend:
     meter: Meter | None = None
-    # By pool, its nodes at the last `sync` and their tally. Most pools do not change from one cycle to the next.
-    tallies: Derived[dict[str, tuple[list[Node], _Tally, list[Charge]]]] = field(default_factory=dict)
+    # There is none until the configuration has a commitment.
+    account: Account | None = None
+    # Those that share commitments with this cluster, if there are any. The journal reads them before a cycle.
+    others: Derived[OtherClusters | None] = None
+    # By pool, its nodes and price at the last `sync`, and their tally. Most do not change from one cycle to the next.
+    tallies: Derived[dict[str, tuple[list[Node], float, _Tally, list[Charge]]]] = field(default_factory=dict)
+
+    @property
+    def covered_shares(self) -> Mapping[str, float]:
+        """By pool, the share of its price that commitments pay for."""
+        return self.account.shares if self.account else {}
 
     def this_month(self, now: datetime) -> dict[str, float]:
         """Dollars by group in this calendar month of UTC."""
@@ -152,7 +175,9 @@ class Spend:
         }
 
     def deadlines(self, policy: Policy, now: datetime) -> Iterator[datetime]:
-        """When a budget starts anew, or runs out at today's rate."""
+        """When a commitment's term starts or ends, and when a budget starts anew or runs out at today's rate."""
+        for commitment in policy.shared_commitments:
+            yield from filter(None, (commitment.starts_at, commitment.ends_at))
         usage, charges = (self.meter.usage.groups, self.meter.rates) if self.meter else ({}, ())
         budgets = [
             (budget, dollars, sum(usage[group].dollars_per_hour for group in groups if group in usage))
@@ -177,33 +202,51 @@ class Spend:
         now = snapshot.now
         meter = self.meter = self.meter or Meter(at=now, sampled_at=now, usage=_NOTHING, sampled=_NOTHING)
         # Two instances' clocks may differ by some seconds.
-        if now < meter.at:
+        if now < meter.at or (self.account and now < self.account.at):
             return []
+        settlements = self._sync_account(snapshot, config.policy, is_visible=is_visible)
         # Nodes that cannot be seen go on costing what they did.
         usage, rates = self._usage(snapshot, config, meter.usage) if is_visible else (meter.usage, meter.rates)
         age = now - meter.sampled_at
         is_due = age >= _SAMPLE_WHEN_CHANGED and (
-            usage != meter.sampled or (age >= _SAMPLE_WHEN_STEADY and bool(usage.groups or any(meter.dollars.values())))
+            usage != meter.sampled
+            or bool(settlements or meter.settlements)
+            or (age >= _SAMPLE_WHEN_STEADY and bool(usage.groups or any(meter.dollars.values())))
         )
-        if not is_due and (usage, rates, config.dry_run) == (meter.usage, meter.rates, meter.dry_run):
+        is_same = (usage, rates, config.dry_run) == (meter.usage, meter.rates, meter.dry_run)
+        if is_same and not (is_due or settlements):
             return []
         hours = (now - meter.at) / _HOUR
         for name, group in meter.usage.groups.items():
             meter.dollars[name] = meter.dollars.get(name, 0) + group.dollars_per_hour * hours
             meter.idle_dollars[name] = meter.idle_dollars.get(name, 0) + group.idle_dollars_per_hour * hours
             meter.unused_dollars[name] = meter.unused_dollars.get(name, 0) + group.unused_dollars_per_hour * hours
+        meter.cover = meter.cover.plus(meter.usage.cover_per_hour.scaled(hours))
         budgeted, at_work = config.policy.team_budgets, {charge.team for charge in rates}
         if meter.rates or meter.charges:
             meter.charges = bounded((*meter.charges, *added_up(meter.rates, hours)), budgeted)
         meter.month_dollars = self.this_month(now)
         meter.month_team_dollars = bounded_totals(self.teams_this_month(now), budgeted, at_work)
         meter.at, meter.usage, meter.rates, meter.dry_run = now, usage, rates, config.dry_run
+        meter.settlements = bounded_settlements((*meter.settlements, *settlements))
+        meter.settle_month(settlements)
         if not is_due:
             return []
         sampled = SpendSampled(meter.unsampled(), since=meter.sampled_at)
         meter.sampled_at, meter.sampled = now, usage
         meter.dollars, meter.idle_dollars, meter.unused_dollars, meter.charges = {}, {}, {}, ()
+        meter.cover, meter.settlements = Cover(), ()
         return [sampled]
+
+    def _sync_account(self, snapshot: Snapshot, policy: Policy, *, is_visible: bool) -> list[Settlement]:
+        commitments, now = policy.commitments, snapshot.now
+        if not (commitments or self.account):
+            return []
+        account = self.account = self.account or Account(at=now)
+        if is_visible:
+            running = rentals_of(snapshot, policy, Counter(node.pool for node in snapshot.nodes))
+            account.take(running, commitments, self.others, now)
+        return account.settle(commitments, self.others, now)
 
     def _budgets(self, policy: Policy, now: datetime) -> Iterator[tuple[str, float, Sequence[str], float]]:
         """Each budget's owner and amount, the groups that it covers, and what has been spent of it."""
@@ -225,15 +268,15 @@ class Spend:
             pool = pools[name]
             if (group := policy.group_of(pool)) and (size := snapshot.sizes.get(pool.offering.vm_size)):
                 nodes, before = list(alike), known.get(name)
-                if before and before[0] == nodes:
-                    _, tally, charges = before
+                price = pool.offering.price_per_hour(size) * (1 - self.covered_shares.get(name, 0))
+                if before and before[:2] == (nodes, price):
+                    _, _, tally, charges = before
                 else:
-                    price = pool.offering.price_per_hour(size)
                     tally = _tally(nodes, size, price)
                     charges = list(_charges(nodes, group, size, price)) if config.itemises_spend else []
                     unused = max(tally.busy * price - sum(each.dollars for each in charges), 0)
                     tally = tally._replace(unused_dollars_per_hour=unused) if config.itemises_spend else tally
-                self.tallies[name] = (nodes, tally, charges)
+                self.tallies[name] = (nodes, price, tally, charges)
                 by_group.setdefault(group, []).append(tally)
                 rates += charges
         jobs = gpus = millicpus = 0
@@ -244,7 +287,10 @@ class Spend:
                 gpus += job.count * shape.nodes * shape.resources.gpus_wanted
                 millicpus += job.count * shape.nodes * shape.resources.millicpus
         groups = {name: _group_usage(each, last.groups.get(name)) for name, each in by_group.items()}
-        usage = Usage(groups=groups, waiting_jobs=jobs, waiting_gpus=gpus, waiting_cpus=millicpus / 1000)
+        cover = self.account.cover_per_hour if self.account else _NOTHING.cover_per_hour
+        usage = Usage(
+            groups=groups, waiting_jobs=jobs, waiting_gpus=gpus, waiting_cpus=millicpus / 1000, cover_per_hour=cover
+        )
         return usage, bounded(rates, policy.team_budgets) if rates else ()
 
 

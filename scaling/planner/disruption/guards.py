@@ -66,7 +66,7 @@ class Gate:
     def would_be_too_large(self, source: SimulatedNode, destination: SimulatedNode) -> bool:
         """Whether services from the source would come to be all that keeps a far dearer node, and be moved back."""
         node, group = destination.node, destination.option.group
-        if node is None or not group or source.option.marginal_price > much_cheaper_than(destination):
+        if node is None or not group or source.marginal_price > much_cheaper_than(destination):
             return False
         if node.occupancy.services or node.occupancy.pins or node.name in self.context.snapshot.kept:
             return False

@@ -283,7 +283,7 @@ def _suits(disruption: Disruption, option: NodeOption) -> bool:
 
 
 def _price(sim_node: SimulatedNode) -> float:
-    return sim_node.option.marginal_price
+    return sim_node.marginal_price
 
 
 def _job_groups(node: Node) -> list[JobGroup]:

@@ -96,7 +96,7 @@ def in_turn(disruption: Disruption) -> tuple[int, float]:
     if disruption.level is Level.CLOSE:
         return 4, 0.0
     is_open = disruption.node.cordon is CordonState.OPEN
-    return (0 if disruption.replace_first else 2) + is_open, -disruption.sim_node.option.effective_price
+    return (0 if disruption.replace_first else 2) + is_open, -disruption.sim_node.effective_price
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,7 @@ def too_large(review: Review, nodes: Sequence[tuple[Node, SimulatedNode]]) -> It
             continue
         if sim_node in review.spares and not node.occupancy.movable:
             continue
-        price = sim_node.option.marginal_price
+        price = sim_node.marginal_price
         max_price = much_cheaper_than(sim_node)
         if not (move and move.is_under_way):
             if not _is_candidate(review, node, sim_node, move, max_price):
@@ -50,7 +50,7 @@ def too_large(review: Review, nodes: Sequence[tuple[Node, SimulatedNode]]) -> It
 
 def much_cheaper_than(sim_node: SimulatedNode) -> float:
     """The most that a node may cost, in dollars an hour, to be worth moving this one's services to."""
-    price = sim_node.option.marginal_price
+    price = sim_node.marginal_price
     return min(price * _MAX_SHARE_OF_PRICE, price - _LEAST_SAVING)
 
 
@@ -58,7 +58,7 @@ def _is_candidate(review: Review, node: Node, sim_node: SimulatedNode, earlier: 
     context = review.context
     if max_price <= 0 or node.name not in review.idle.since or sim_node in review.spares:
         return False
-    if sim_node.option.is_reserved or not needing_room(node):
+    if sim_node.is_covered or not needing_room(node):
         return False
     if earlier and earlier.was_in_vain:
         context.note(node.name, "is too large for its services, but moving them did not free it, and is not repeated")

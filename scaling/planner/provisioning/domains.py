@@ -141,7 +141,8 @@ class InAllowedDomains:
         if shape.topology and any(term.topology_key == HOSTNAME_LABEL for term in shape.topology.affinity):
             options = self._roomiest(options, waiting, shape.topology.affinity[0].pods)
         packing = best_packing(self._cluster, waiting, options, lambda _: 1, 1, self._choosers[pods].price)
-        self._filling[pods][packing.option] = packing.jobs[0][1]
+        if not packing.option.free_nodes:  # Its price is about to rise.
+            self._filling[pods][packing.option] = packing.jobs[0][1]
         return packing.option
 
     def _batch(self, pods: Pods, placement: Placement[SimulatedNode]) -> tuple[NodeOption, int] | None:

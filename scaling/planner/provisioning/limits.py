@@ -7,7 +7,7 @@ share. `ClusterModel.add_nodes` charges them, and a rollback refunds them.
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +19,7 @@ from scaling.model.nodes import NodeState
 from scaling.model.pools import MAX_NODES_PER_CLUSTER, MAX_NODES_PER_POOL, MAX_POOLS_PER_CLUSTER
 from scaling.model.reasons import ReasonCode
 from scaling.model.snapshot import Snapshot
+from scaling.planner.provisioning.options import NodeOptions
 from scaling.planner.scheduling.node_template import NodeOption
 from scaling.planner.wording import Reason, counted, some_of
 
@@ -42,11 +43,17 @@ class ScalingLimit:
     excuse: str | None = None
     # Whether it also counts a node that only fills a pool up to its count. Other limits have counted that already.
     counts_refills: bool = False
+    # Whether it caps what is paid beyond commitments, so that a covered node takes none of it.
+    is_spend: bool = False
 
     def remaining(self, option: NodeOption) -> int:
         """How many more nodes of an option the cap allows; below zero where it is exceeded already."""
         cost = self.cost(option)
-        return math.floor((self.cap - self.used) / cost + _ROUNDING) if cost else sys.maxsize
+        return math.floor(self.room_for(option, cost, 0) + _ROUNDING) if cost else sys.maxsize
+
+    def room_for(self, option: NodeOption, cost: float, refills: int) -> float:
+        nodes = (self.cap - self.used) / cost + (0 if self.counts_refills else refills)
+        return max(nodes, 0) + option.free_nodes if self.is_spend and option.free_nodes else nodes
 
     def refusal(self, option: NodeOption, nodes: int) -> Reason:
         if self.excuse:
@@ -61,16 +68,17 @@ class LimitTracker:
     """Counts what a pool has been asked for or what it has, whichever is more: either may be billed."""
 
     def __init__(
-        self, snapshot: Snapshot, policy: Policy, options: Iterable[NodeOption], node_counts: Mapping[str, int]
+        self, snapshot: Snapshot, policy: Policy, node_options: NodeOptions, node_counts: Mapping[str, int]
     ) -> None:
-        self._snapshot, self._node_counts = snapshot, node_counts
+        self._snapshot, self._node_counts, self._commitments = snapshot, node_counts, node_options.commitments
+        options = node_options.existing.values()
         self._pools_left = MAX_POOLS_PER_CLUSTER - len(snapshot.pools)
         self._counted = {option: max(option.pool.count, node_counts.get(option.pool.name, 0)) for option in options}
         self._bought: Counter[NodeOption] = Counter()
         self._limits: list[ScalingLimit] = []
         # By option, the few limits that apply to it, each with what one node takes.
         self._costs: dict[NodeOption, list[tuple[ScalingLimit, float]]] = {}
-        # It changes whenever some option may have come to its limit, or back from it.
+        # It changes whenever some option may have come to its limit or back from it, or has another price.
         self.version = 0
         self.add(
             ScalingLimit("AKS's limit for a cluster", MAX_NODES_PER_CLUSTER, lambda _: 1, code=ReasonCode.AKS_LIMIT)
@@ -88,6 +96,7 @@ class LimitTracker:
     def add(self, limit: ScalingLimit) -> None:
         """Takes on a limit, before anything is bought."""
         limit.used = sum(limit.cost(option) * count for option, count in self._counted.items() if count)
+        limit.used -= self._covered_part(limit)
         self._limits.append(limit)
         self._costs.clear()
         self.version += 1
@@ -114,15 +123,17 @@ class LimitTracker:
         if self._needs_pool_slot(option) and self._pools_left <= 0:
             return 0
         gap = self._already_counted(option)
-        fewest = min(
-            [
-                (limit.cap - limit.used) / cost + (0 if limit.counts_refills else gap)
-                for limit, cost in self._costs_of(option)
-            ]
-        )
+        fewest = min([limit.room_for(option, cost, gap) for limit, cost in self._costs_of(option)])
+        if option.free_nodes and option.is_over_budget:
+            fewest = min(fewest, option.free_nodes)
         shared = math.floor(fewest + _ROUNDING)
         cap = MAX_NODES_PER_POOL if beyond_reservation else self._pool_cap(option)
         return max(min(shared, cap - self._planned(option)), 0)
+
+    def at_next_price(self, option: NodeOption) -> int:
+        """How many of the remaining nodes cost what the next does. Once those are bought, the choice is made again."""
+        remaining = self.remaining(option)
+        return min(remaining, max(math.floor(option.free_nodes), 1)) if option.free_nodes else remaining
 
     def allows_swap(self, old: NodeOption, new: NodeOption) -> bool:
         """Whether every limit would allow a node of `new` once one of `old` had gone."""
@@ -173,7 +184,8 @@ class LimitTracker:
             limit.used += cost * (nodes if limit.counts_refills else uncounted)
             if limit.cap - limit.used < limit.largest_cost:
                 may_stop_others = True
-        if may_stop_others or not self.remaining(option):
+        prices_changed = self._charge_commitments(option, nodes)
+        if may_stop_others or prices_changed or not self.remaining(option):
             self.version += 1
 
     def refund(self, option: NodeOption, nodes: int) -> None:
@@ -186,7 +198,23 @@ class LimitTracker:
         for limit, cost in self._costs_of(option):
             # Rounding keeps a charge and its refund from leaving a trace in a sum of dollars.
             limit.used = round(limit.used - cost * (nodes if limit.counts_refills else uncounted), 12)
+        self._charge_commitments(option, -nodes)
         self.version += 1
+
+    def _charge_commitments(self, option: NodeOption, nodes: int) -> bool:
+        """Returns whether any commitment has to do with the option."""
+        if not self._commitments.could_cover(option):
+            return False
+        before = [self._covered_part(limit) for limit in self._limits]
+        self._commitments.charge(option, nodes)
+        for limit, part in zip(self._limits, before, strict=True):
+            limit.used = round(limit.used + part - self._covered_part(limit), 12)
+        return True
+
+    def _covered_part(self, limit: ScalingLimit) -> float:
+        if not limit.is_spend:
+            return 0
+        return sum(limit.cost(option) * nodes for option, nodes in self._commitments.covered.items())
 
     def _costs_of(self, option: NodeOption) -> list[tuple[ScalingLimit, float]]:
         if option not in self._costs:
@@ -228,6 +256,7 @@ def _configured(limits: Limits, owner: str, applies: Callable[[NodeOption], bool
             limits.max_spend_per_hour,
             lambda option: applies(option) * option.price_per_hour,
             None,
+            is_spend=True,
         )
 
 

@@ -31,6 +31,7 @@ from scaling.model.pools import Offering, Pool, PoolState, Priority, inheritable
 from scaling.model.resources import Resources
 from scaling.model.snapshot import Snapshot
 from scaling.planner.cache import PlannerCache
+from scaling.planner.provisioning.commitments import CommitmentTracker
 from scaling.planner.provisioning.shape_classes import ShapeClasses
 from scaling.planner.scheduling.node_template import NodeOption, NodeTemplate
 
@@ -53,10 +54,19 @@ class FallbackOrder:
     """A group's options of one size and priority, best first."""
 
     size: VmSize
-    # Within a group, a higher tier is used only when no lower one will do: reserved, then each priority in turn.
-    # Under `auto`, spot before regular is one tier.
+    # Within a group, a higher tier is used only when no lower one will do: each priority in turn. Under `auto`, spot
+    # before regular is one tier. A group's `reserved` pools, which do not grow past their reservations, have their own.
     tier: int
     options: tuple[NodeOption, ...]
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether it goes before all tiers, as it does for as long as its next node is paid for."""
+        return self.tier == _RESERVED_TIER or self.options[0].is_reserved
+
+    @property
+    def current_tier(self) -> int:
+        return _RESERVED_TIER if self.is_reserved else self.tier
 
 
 class FittingOrders(list[FallbackOrder]):
@@ -245,6 +255,7 @@ class NodeOptions:
         self.layout = layout_for(_LayoutKey.of(snapshot, policy))
         known = self.layout.existing
         self.existing = {pool.name: NodeOption(snapshot, pool, known[pool.name].node) for pool in snapshot.pools}
+        self.commitments = CommitmentTracker(snapshot, policy, self.existing)
         self._orders: dict[str, list[FallbackOrder]] = {}
         # What `fitting_orders` has worked out.
         self.fitting: dict[Hashable, FittingOrders] = {}
@@ -269,7 +280,11 @@ class NodeOptions:
         return sum(times) / len(times) if times else usual_boot_s(size.gpus)
 
     def _option(self, candidate: _Candidate) -> NodeOption:
-        return self.existing.get(candidate.pool.name) or NodeOption(self._snapshot, *candidate)
+        option = self.existing.get(candidate.pool.name)
+        if option is None:
+            option = NodeOption(self._snapshot, *candidate)
+            self.commitments.add(option)
+        return option
 
     def _by_record(self, options: list[NodeOption]) -> tuple[NodeOption, ...]:
         """The configured order, but for offerings that have been notably slower or less sure than the rest."""

@@ -66,12 +66,13 @@ class RoleBuyer:
     def _buy_in_one_pool(self, option: NodeOption) -> Iterator[Placement[SimulatedNode]]:
         index = NodeIndex(self._cluster, _nodes_beside(self._context, self._role, option))
         while True:
+            had_reservation = _has_reservation(option)
             supplier = FromOnePool(self._cluster, option, self._most_in(option), self._purchase_in(option))
             placement = schedule_whole(self._cluster, self._role.pods_of_one_copy(), index, supplier)
             if placement is None:
                 return
             yield placement
-            if reserved_nodes(option):
+            if had_reservation:
                 return  # The next copy may find none of the reservation left, so it chooses afresh.
 
     def _purchase_in(self, option: NodeOption) -> Purchase:
@@ -115,7 +116,7 @@ class RoleBuyer:
     def _try(self, option: NodeOption) -> int | None:
         """How many new nodes one copy takes in a pool. Like pools with no room to offer share one trial."""
         context, role = self._context, self._role
-        allowed = most_at_once(context, role, option, self._cluster.limits.remaining(option))
+        allowed = most_at_once(context, role, option, self._cluster.limits.at_next_price(option))
         has_rules = any(shape.topology for shape in role.shapes)
         on_new_nodes_only = not has_rules and not _nodes_beside(context, role, option)
         likeness = option.node_template.likeness
@@ -130,21 +131,20 @@ class RoleBuyer:
         return count.new
 
     def _beyond_reservations(self) -> Iterator[tuple[NodeOption, float]]:
-        """The reserved pools that could hold the role by outgrowing their reservations, each with what that costs.
+        """The pools that could hold the role by outgrowing what is paid for already, each with what that costs.
 
         Only the further nodes cost anything, at the usual price. With 6 reserved nodes, a gang of 8 pays for 2.
         """
-        if not self._one_pool:
-            return
+        limits = self._cluster.limits
         for option in (option for order in self._orders for option in order.options):
-            if not reserved_nodes(option) or blocked_reason(self._context, option):
+            if not _has_reservation(option) or blocked_reason(self._context, option):
                 continue
             count = try_in_pool(self._context, self._role, option, self._most_in(option))
-            if count is None:
+            if count is None or count.new <= limits.at_next_price(option):
                 continue
-            further = count.new - self._cluster.limits.remaining(option)
+            further = count.new - min(option.free_nodes, limits.remaining(option))
             uses_reservation = further < count.in_all
-            if further > 0 and (uses_reservation or self._is_preferred(option)):
+            if uses_reservation or self._is_preferred(option):
                 yield option, further * option.price_per_hour
 
     def _is_preferred(self, option: NodeOption) -> bool:
@@ -197,7 +197,7 @@ class FromOnePool:
 
 
 class FromSeveralPools:
-    """Supplies all that one pool can give, and then goes on to the next cheapest."""
+    """Supplies all that one pool can give at one price, and then goes on to the next cheapest."""
 
     def __init__(
         self,
@@ -208,7 +208,9 @@ class FromSeveralPools:
     ) -> None:
         self._context, self._cluster, self._role = context, context.cluster, role
         self._orders, self._purchase_in = orders, purchase_in
+        # The pool that gave the last node, and that node's price.
         self._current: NodeOption | None = None
+        self._price = 0.0
         self._supplied: Counter[NodeOption] = Counter()
 
     def next_nodes(
@@ -220,13 +222,14 @@ class FromSeveralPools:
             return not topology_refusal(self._context, pods.shape, option)
 
         option = self._current
-        if not (option and self._cluster.limits.remaining(option) and is_allowed(option)):
+        goes_on = option and option.marginal_price <= self._price and self._cluster.limits.remaining(option)
+        if not (option and goes_on and is_allowed(option)):
             orders = [replace(order, options=tuple(filter(is_allowed, order.options))) for order in self._orders]
             price = partial(_price_per_member, self._cluster, self._role)
             option = min(best_options(self._context, orders), key=price, default=None)
         if option is None:
             return None
-        self._current = option
+        self._current, self._price = option, option.marginal_price
         self._supplied[option] += 1
         return _add_if_useful(self._cluster, pods, option, 1, self._purchase_in(option))
 
@@ -266,7 +269,12 @@ def most_at_once(context: PlanContext, role: JobGroup, option: NodeOption, allow
     return most_at_once(context, role, option, hold.min_nodes - 1) if hold else allowed
 
 
+def _has_reservation(option: NodeOption) -> bool:
+    return bool(option.free_nodes or reserved_nodes(option))
+
+
 def reserved_nodes(option: NodeOption) -> int:
+    """What its group's `reserved` gives the pool. Only a role that must stay in one pool takes it further."""
     return option.rule.reserved.get(option.pool.name, 0) if option.rule else 0
 
 

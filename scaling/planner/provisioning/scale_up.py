@@ -98,14 +98,16 @@ class Cheapest:
         return Supply(sim_nodes, self._jobs.pods_of(packing.jobs[1:]))
 
     def _best(self, waiting: Waiting, options: Sequence[NodeOption], chooser: Chooser) -> NodePacking:
-        remaining = self._cluster.limits.remaining
+        limits = self._cluster.limits
         _, jobs = waiting[0]
         node_cap = 0
         for option in options:
-            node_cap = max(node_cap, remaining(option))
+            node_cap = max(node_cap, limits.remaining(option))
             if node_cap >= jobs:
                 break  # A cap that allows each job a node of its own does not bind.
-        return best_packing(self._cluster, waiting, options, remaining, node_cap, chooser.price, self._markup)
+        return best_packing(
+            self._cluster, waiting, options, limits.at_next_price, node_cap, chooser.price, self._markup
+        )
 
 
 def keep_minimums(context: PlanContext, without: Collection[str] = ()) -> None:
@@ -150,7 +152,7 @@ def _scale_up_to_minimum(context: PlanContext, group: str, short: int, purchase:
         if not options:
             break
         option = min(options, key=lambda option: option.effective_price)
-        nodes = min(short, context.cluster.limits.remaining(option))
+        nodes = min(short, context.cluster.limits.at_next_price(option))
         context.cluster.add_nodes(option, nodes, purchase)
         short -= nodes
     return short

@@ -141,9 +141,9 @@ def in_best_tier(found: Collection[tuple[FallbackOrder, NodeOption]]) -> list[No
     """Each group's options of its lowest tier. A tier in which all have just been refused gives way to the next."""
     best: dict[str, tuple[bool, int]] = {}
     for order, option in found:
-        rank = option.is_last_resort, order.tier
+        rank = option.is_last_resort, order.current_tier
         best[option.group] = min(best.get(option.group, rank), rank)
-    return [option for order, option in found if order.tier == best[option.group][1]]
+    return [option for order, option in found if order.current_tier == best[option.group][1]]
 
 
 def best_options(context: PlanContext, orders: Iterable[FallbackOrder]) -> list[NodeOption]:

@@ -50,6 +50,7 @@ class ClusterModel(SchedulingModel):
         super().__init__(FitChecker(snapshot.daemons or ()))
         self._snapshot, self._policy = snapshot, policy
         self.node_options = NodeOptions(snapshot, policy, cache)
+        self.commitments = self.node_options.commitments
         options = self.node_options.existing
         self.retiring_pools = {pool.name for pool in snapshot.pools if pool.retiring}
         self.node_counts = Counter([node.pool for node in snapshot.nodes])
@@ -70,7 +71,7 @@ class ClusterModel(SchedulingModel):
     @cached_property
     def limits(self) -> LimitTracker:
         """Most decisions buy nothing, and never ask."""
-        return LimitTracker(self._snapshot, self._policy, self.node_options.existing.values(), self.node_counts)
+        return LimitTracker(self._snapshot, self._policy, self.node_options, self.node_counts)
 
     @cached_property
     def usable_nodes(self) -> UsableNodes:
@@ -175,6 +176,8 @@ class ClusterModel(SchedulingModel):
     def add_nodes(self, option: NodeOption, count: int, purchase: Purchase) -> list[SimulatedNode]:
         """Adds nodes to a pool's scale-up. The caller keeps within `limits.remaining(option)`."""
         sim_nodes = [SimulatedNode.new(option) for _ in range(count)]
+        for sim_node in sim_nodes[: int(option.free_nodes)]:
+            sim_node.bought_covered = True
         self.limits.charge(option, count)
         self.purchases.setdefault(option, Counter())[purchase] += count
         for sim_node in sim_nodes:

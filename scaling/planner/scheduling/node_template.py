@@ -26,9 +26,9 @@ from scaling.planner.wording import Reason
 NEW_NODE = "(new)"
 # What AKS's own DaemonSets ask for, roughly. Used only where no scheduler has listed the real ones.
 DAEMON_ALLOWANCE = Resources(millicpus=300, memory_bytes=300 * MIB)
-# A price is never zero, so that it can be divided by. A reserved node is paid for, and costs next to nothing more.
+# A price is never zero, so that it can be divided by. A covered node is paid for, and costs next to nothing more.
 _LEAST_PRICE_PER_HOUR = 1e-6
-_RESERVED_SHARE_OF_PRICE = 0.001
+COVERED_SHARE_OF_PRICE = 0.001
 # An offering whose recent requests all failed counts as this much dearer; one with half of them, as half of that.
 _MARKUP_IF_ALWAYS_REFUSED = 0.5
 _AZURE_DISKS = f"{ATTACHMENTS}disk.csi.azure.com"
@@ -128,24 +128,37 @@ class NodeOption:
         self.template_pool = template_pool
         self.size, self.group, self.rule = node.size, node.group, node.rule
         self.room, self.price_per_hour = node.room, node.price_per_hour
+        # The price without commitments, as the planner divides by it.
+        self.list_price = max(node.price_per_hour, _LEAST_PRICE_PER_HOUR)
+        # The rest is kept by `CommitmentTracker`. The first three change as the decision buys.
+        # How many more nodes the commitments pay for. A part of one makes the next node so much cheaper.
+        self.free_nodes = 0.0
+        # Whether the next node is paid for already, and what it adds to the bill in dollars an hour.
+        self.is_reserved = False
+        self.marginal_price = self.list_price
+        # The names of the pool's nodes that are paid for, and whether it has some and no others.
+        self.covered_nodes = frozenset[str]()
+        self.all_nodes_are_covered = False
+
+    def set_free_nodes(self, nodes: float) -> None:
+        self.free_nodes, self.is_reserved = nodes, nodes >= 1
+        self.marginal_price = self.list_price * max(1 - nodes, COVERED_SHARE_OF_PRICE)
 
     @property
-    def is_reserved(self) -> bool:
-        """Whether its nodes are already paid for. A pool that has outgrown its reservation saves by each that goes."""
-        reserved = self.rule.reserved.get(self.pool.name, 0) if self.rule else 0
-        return reserved >= max(self.pool.count, 1)
+    def is_covered(self) -> bool:
+        """Whether a job on one of the pool's nodes adds nothing to the bill."""
+        return self.all_nodes_are_covered or self.is_reserved
 
-    @cached_property
-    def marginal_price(self) -> float:
-        """What one more node adds to the bill, in dollars an hour."""
-        return max(self.price_per_hour, _LEAST_PRICE_PER_HOUR) * (_RESERVED_SHARE_OF_PRICE if self.is_reserved else 1)
-
-    @cached_property
+    @property
     def effective_price(self) -> float:
         """The price that the fixed order goes by: more where Azure has lately said no."""
+        return self.marginal_price * (1 if self.is_reserved else self.markup_for_refusals)
+
+    @cached_property
+    def markup_for_refusals(self) -> float:
         record = self.snapshot.records.get(self.pool.offering.key)
         trouble = record.trouble_at(self.snapshot.now) if record else 0.0
-        return self.marginal_price * (1 if self.is_reserved else 1 + trouble * _MARKUP_IF_ALWAYS_REFUSED)
+        return 1 + trouble * _MARKUP_IF_ALWAYS_REFUSED
 
     @cached_property
     def is_last_resort(self) -> bool:
@@ -155,12 +168,25 @@ class NodeOption:
         return until is not None and self.snapshot.now < until
 
     @cached_property
+    def is_over_budget(self) -> bool:
+        """Whether a spent budget leaves it only the nodes that are paid for already."""
+        return self._embargo is not None and self._embargo.code is ReasonCode.BUDGET
+
+    @property
     def blocked_reason(self) -> Reason | None:
         """Why this pool cannot be asked for nodes for now, limits apart. A busy pool is only delayed."""
-        pool = self.pool
+        if self._embargo and not (self.is_reserved and self.is_over_budget):
+            return self._embargo
+        return self._unavailable
+
+    @cached_property
+    def _embargo(self) -> Reason | None:
         embargo = self.snapshot.embargoes.get(self.group)
-        if embargo:
-            return Reason(self.snapshot.embargo_codes.get(self.group, ReasonCode.EMBARGO), embargo)
+        return Reason(self.snapshot.embargo_codes.get(self.group, ReasonCode.EMBARGO), embargo) if embargo else None
+
+    @cached_property
+    def _unavailable(self) -> Reason | None:
+        pool = self.pool
         for hold in self.snapshot.holds:
             if hold.covers(pool.offering, self.size, subnet=pool.subnet):
                 return Reason(ReasonCode.CAPACITY_HOLD, f"{pool.offering} is {hold}", hold)

@@ -7,7 +7,7 @@ from scaling.model.constraints import NodeProfile
 from scaling.model.jobs import Shape
 from scaling.model.nodes import Node, NodeState
 from scaling.model.resources import Resources
-from scaling.planner.scheduling.node_template import NEW_NODE, NodeOption
+from scaling.planner.scheduling.node_template import COVERED_SHARE_OF_PRICE, NEW_NODE, NodeOption
 from scaling.planner.scheduling.topology import Site
 
 
@@ -24,6 +24,8 @@ class SimulatedNode:
     # Whether any of them can start now, rather than wait for the rest of its gang to have nodes.
     starting: bool = False
     site: Site | None = None
+    # For a new node: whether a commitment had room for it when it was bought.
+    bought_covered: bool = False
 
     @classmethod
     def new(cls, option: NodeOption) -> "SimulatedNode":
@@ -55,6 +57,20 @@ class SimulatedNode:
     def is_arriving(self) -> bool:
         """Whether an earlier decision bought it, and it is not usable yet."""
         return self.node is not None and self.node.state is NodeState.ARRIVING
+
+    @property
+    def is_covered(self) -> bool:
+        """Whether a commitment pays for it, so that nothing is saved if it goes."""
+        return self.node.name in self.option.covered_nodes if self.node else self.bought_covered
+
+    @property
+    def marginal_price(self) -> float:
+        """What this node adds to the bill, in dollars an hour."""
+        return self.option.list_price * (COVERED_SHARE_OF_PRICE if self.is_covered else 1)
+
+    @property
+    def effective_price(self) -> float:
+        return self.marginal_price * (1 if self.is_covered else self.option.markup_for_refusals)
 
     @property
     def profile(self) -> NodeProfile | None:

@@ -106,7 +106,7 @@ class LeastExpectedCost(Chooser):
         Other jobs keep the ready node for `paid_for_s` anyway, so that time costs nothing.
         """
         own, work = self.families.get(family_of(option)), self.work
-        if own is None or option.is_reserved:
+        if own is None or option.is_covered:
             return None
         others = [family for family in self.families.values() if family is not own and family.competes_with(own)]
         if not others:
@@ -126,7 +126,7 @@ class LeastExpectedCost(Chooser):
     def options(self, orders: Iterable[FallbackOrder]) -> list[NodeOption]:
         found = []
         for order in orders:
-            if self.awaited in (None, family_of(order.options[0])) or order.tier < 0:
+            if self.awaited in (None, family_of(order.options[0])) or order.is_reserved:
                 available = dict.fromkeys(available_options(self._context, order), 1)
                 if available:
                     found.append((order, self.pick(available)))
@@ -149,6 +149,8 @@ class LeastExpectedCost(Chooser):
         return next(option for option, cost in costs.items() if cost <= highest)
 
     def price(self, option: NodeOption) -> float:
+        if option.free_nodes:
+            return self._price(option, 0)  # It changes as nodes are bought.
         if option not in self._prices:
             self._prices[option] = self._price(option, 0)
         return self._prices[option]

@@ -57,7 +57,7 @@ class Family:
 
 
 def find_families(context: PlanContext, shape: Shape, orders: Sequence[FallbackOrder]) -> dict[FamilyKey, Family]:
-    """Reserved pools are in none: they are filled first, whatever the rest cost."""
+    """At list prices, since commitments are filled first whatever the rest cost. A `reserved` pool is in none."""
     families: dict[FamilyKey, Family] = {}
     for order in sorted(orders, key=lambda order: order.size.cpus):
         if order.tier < 0:
@@ -71,7 +71,7 @@ def find_families(context: PlanContext, shape: Shape, orders: Sequence[FallbackO
 
 
 def slot_price(context: PlanContext, shape: Shape, option: NodeOption) -> float:
-    return option.marginal_price / max(context.cluster.pods_per_new_node(shape, option), 1)
+    return option.list_price / max(context.cluster.pods_per_new_node(shape, option), 1)
 
 
 class ZoneForecast(NamedTuple):

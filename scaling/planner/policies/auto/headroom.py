@@ -143,11 +143,11 @@ class Headroom:
 
         def rank(sim_node: SimulatedNode) -> tuple[float, bool]:
             is_open = sim_node.node is not None and sim_node.node.cordon is CordonState.OPEN
-            return slots[sim_node] / sim_node.option.marginal_price, is_open
+            return slots[sim_node] / sim_node.marginal_price, is_open
 
         held = 0.0
         for sim_node in sorted(idle, key=rank)[::-1]:
-            if value.of_more(held, slots[sim_node]) > sim_node.option.marginal_price:
+            if value.of_more(held, slots[sim_node]) > sim_node.marginal_price:
                 self._keep(sim_node)
                 held += slots[sim_node]
         return held
@@ -171,7 +171,7 @@ class Headroom:
                 self._keep(idle[option.size.name])
                 held += slots
                 continue
-            nodes, most = 1, min(int((wanted - held) / slots), cluster.limits.remaining(option))
+            nodes, most = 1, min(int((wanted - held) / slots), cluster.limits.at_next_price(option))
             while nodes < most and value.of_more(held + nodes * slots, slots) > option.marginal_price:
                 nodes += 1
             cluster.add_nodes(option, nodes, _purchase(demand, scenarios, value.of_more(held, nodes * slots)))

@@ -125,7 +125,7 @@ class SpotRoom:
         A reserved node counts at its list price, since there may be fewer of them than jobs that are judged alike.
         """
         work = choice.work
-        reserved = (order for order in self._forecast.sizes(shape).orders if order.tier < 0)
+        reserved = (order for order in self._forecast.sizes(shape).orders if order.is_reserved)
         paid_for = {(option, True) for order in reserved for option in available_options(self._context, order)}
         costs = [
             self._cost_on(shape, choice, option) + (work.waiting_cost(work.boot_s) if must_wait else 0)

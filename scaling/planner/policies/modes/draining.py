@@ -64,7 +64,7 @@ def _drainable_by_size(context: PlanContext, mode: Mode, groups: Sequence[str]) 
     for node, sim_node in context.cluster.existing_nodes:
         option = sim_node.option
         in_service = node.state is NodeState.READY and node.cordon in (CordonState.OPEN, CordonState.CLOSED)
-        if option.group not in groups or not in_service or option.is_reserved:
+        if option.group not in groups or not in_service or sim_node.is_covered:
             continue
         if is_high_memory(option.size) or not mode.drain_only_hmf:
             by_size[option.size.name].append(sim_node)

@@ -79,7 +79,9 @@ class Starter:
                 return StartResult(started=nodes > 0, short=True)
             option = _substitute(target, options, owed)
             count = min(
-                ceil(owed / _in_target_nodes(target, option)), context.cluster.limits.remaining(option), most - nodes
+                ceil(owed / _in_target_nodes(target, option)),
+                context.cluster.limits.at_next_price(option),
+                most - nodes,
             )
             first = level.job_groups[0]
             mixed = counted(level.copies, noun_for(first.jobs[:1]))

@@ -1,0 +1,130 @@
+"""The meter's account with the commitments.
+
+Within an hour, nodes are metered as if the hour would go on as it is now. That is not quite Azure's rule: eight VMs for
+half an hour fill four reserved ones, and another cluster may have begun to use them a moment ago. So an hour that is
+over is *settled*: the ledger is applied to all the clusters' VM-hours, and the difference is recorded.
+
+Clusters never wait for each other. Each publishes a `SharedUse` when its VMs change, and reads the others' about once a
+minute. Soon after an hour's end all have the same figures for it, and so their shares add up to no more than the whole.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from scaling.model.commitments import HOUR, Commitment, Match, Rental, added_up, by_hour, hour_of, in_force, match
+from scaling.model.usage import Cover, Settlement
+
+# By then the other clusters have published what they ran in the hour.
+_SETTLED_AFTER = timedelta(minutes=5)
+# How far back a cluster's published use goes. An hour that could not be settled by then stays as it was metered.
+_HOURS_KEPT = timedelta(hours=48)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SharedUse:
+    """One cluster's VMs, as the others need to know them. A cluster that falls silent is taken to keep them."""
+
+    since: datetime
+    running: tuple[Rental, ...] = ()
+    # By the start of each hour, the VM-hours before `since`.
+    hours: Mapping[datetime, tuple[Rental, ...]] = field(default_factory=dict)
+
+    def in_hour(self, hour: datetime, until: datetime) -> tuple[Rental, ...]:
+        share = max((min(until, hour + HOUR) - max(self.since, hour)) / HOUR, 0)
+        return added_up((*self.hours.get(hour, ()), *added_up(self.running, share)))
+
+    def then(self, running: tuple[Rental, ...], now: datetime) -> "SharedUse":
+        hours = {hour: self.in_hour(hour, now) for hour, _ in by_hour(now - _HOURS_KEPT, now)}
+        return SharedUse(since=now, running=running, hours={hour: each for hour, each in hours.items() if each})
+
+
+@dataclass(frozen=True, slots=True)
+class OtherClusters:
+    uses: tuple[SharedUse, ...]
+    # `None` if they could not be read yet.
+    read_at: datetime | None
+
+    @property
+    def running(self) -> tuple[Rental, ...]:
+        return added_up(rental for use in self.uses for rental in use.running)
+
+
+@dataclass(frozen=True, slots=True)
+class _OpenHour:
+    vm_hours: tuple[Rental, ...] = ()
+    # What the meter has taken to be covered.
+    metered: Cover = field(default_factory=Cover)
+
+
+@dataclass(slots=True, kw_only=True)
+class Account:
+    """The first three have held since `at`, and the open hours are counted up to then."""
+
+    at: datetime
+    running: tuple[Rental, ...] = ()
+    cover_per_hour: Cover = field(default_factory=Cover)
+    # By pool, the share of its price that is covered.
+    shares: dict[str, float] = field(default_factory=dict)
+    open_hours: dict[datetime, _OpenHour] = field(default_factory=dict)
+    shared_use: SharedUse | None = None
+
+    def take(
+        self, running: Sequence[Rental], commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
+    ) -> None:
+        """Notes what is running now. While that and its cover stay the same, nothing changes, which spares a write."""
+        elsewhere = others.running if others else ()
+        matches = match(in_force(commitments, now), [*running, *elsewhere])[: len(running)]
+        cover = _cover_of(matches)
+        if (tuple(running), cover) != (self.running, self.cover_per_hour):
+            self._count_until(now)
+            self.running, self.cover_per_hour = tuple(running), cover
+            self.shares = {each.rental.pool: each.share for each in matches if each.share}
+        shared = _beyond_own_pools(running, commitments) if others else ()
+        if self.shared_use is None:
+            # Even with nothing running, since a row from before the state was lost may say otherwise.
+            self.shared_use = SharedUse(since=now, running=shared) if others else None
+        elif shared != self.shared_use.running:
+            self.shared_use = self.shared_use.then(shared, now)
+
+    def settle(
+        self, commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
+    ) -> list[Settlement]:
+        """Closes the hours that are over, and returns those that turned out other than they were metered."""
+        if self.running and self.at < hour_of(now):
+            self._count_until(now)
+        settlements = []
+        for hour in [hour for hour in self.open_hours if hour + HOUR <= now]:
+            if others and hour < now - _HOURS_KEPT:
+                del self.open_hours[hour]
+            elif others is None or (others.read_at and others.read_at >= hour + HOUR + _SETTLED_AFTER):
+                settlements.append(self._settle(hour, commitments, others.uses if others else ()))
+        return [each for each in settlements if not each.cover.is_nothing]
+
+    def _settle(self, hour: datetime, commitments: Sequence[Commitment], uses: Iterable[SharedUse]) -> Settlement:
+        own = self.open_hours.pop(hour)
+        elsewhere = [rental for use in uses for rental in use.in_hour(hour, hour + HOUR)]
+        matches = match(in_force(commitments, hour), [*own.vm_hours, *elsewhere])[: len(own.vm_hours)]
+        return Settlement(hour, _cover_of(matches).plus(own.metered.scaled(-1)))
+
+    def _count_until(self, now: datetime) -> None:
+        for hour, share in by_hour(self.at, now) if self.running else ():
+            earlier = self.open_hours.get(hour, _OpenHour())
+            vm_hours = added_up((*earlier.vm_hours, *added_up(self.running, share)))
+            self.open_hours[hour] = _OpenHour(vm_hours, earlier.metered.plus(self.cover_per_hour.scaled(share)))
+        self.at = now
+
+
+def _cover_of(matches: Iterable[Match]) -> Cover:
+    cover = Cover()
+    for each in matches:
+        rental = each.rental
+        dollars = {rental.group: each.covered_vms * rental.price_per_hour} if rental.group and each.used else {}
+        cover = cover.plus(Cover(dollars, each.used))
+    return cover
+
+
+def _beyond_own_pools(running: Sequence[Rental], commitments: Sequence[Commitment]) -> tuple[Rental, ...]:
+    """What a group's `reserved` covers is no concern of other clusters, which may have a pool of the same name."""
+    matches = match([each for each in commitments if each.pool], running)
+    return added_up(each.rental._replace(vms=each.uncovered_vms, pool="", group="") for each in matches)
