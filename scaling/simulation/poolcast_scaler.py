@@ -54,9 +54,16 @@ class PoolcastScaler:
         template = {"vmSize": cluster.world.sizes[0].name, "count": 0}
         reserved = [(each.pool, {"vmSize": each.vm_size, "count": 0}) for each in cluster.world.reserved]
         cloud = SimulatedCloud(cluster, self._config.catalog.region, [(TEMPLATE_POOL, template), *reserved])
+        source = SimulatedSource(
+            cluster.scheduler,
+            self._source,
+            checkpoint_s=cluster.world.checkpoint_s,
+            # The rules of a world that lists clusters let an admission name a cluster and a priority, and no more.
+            admits_to_sizes=not cluster.world.clusters,
+        )
         return cloud, Ports(
             aks=cloud,
-            sources=(SimulatedSource(cluster.scheduler, self._source, checkpoint_s=cluster.world.checkpoint_s),),
+            sources=(source,),
             journal=MemoryJournal(self._config.policy),
             now=lambda: time_at(cluster.now),
             confirm_lease=lambda: None,

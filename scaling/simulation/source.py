@@ -13,7 +13,7 @@ from scaling.model.decision import Action, ActionKind, Decision
 from scaling.model.health import Symptom
 from scaling.model.jobs import Ending, Job, JobLocation, JobRun, RunningJob, Shape
 from scaling.model.nodes import CordonState, Occupancy
-from scaling.model.placement import HELD, INFLEXIBLE, Flexibility, Steering
+from scaling.model.placement import HELD, INFLEXIBLE, Destination, Flexibility, Steering
 from scaling.model.resources import GIB, MIB, Resources
 from scaling.simulation.scheduler import Run, Scheduler, SchedulerNode
 from scaling.simulation.traces import TraceJob
@@ -31,14 +31,21 @@ class SimulatedSource:
     """Also a `NodeRegistry` and a `JobSteerer`. It must be its scheduler's only reader."""
 
     def __init__(
-        self, scheduler: Scheduler, name: str, *, checkpoint_s: float | None = None, one_pool: bool = False
+        self,
+        scheduler: Scheduler,
+        name: str,
+        *,
+        checkpoint_s: float | None = None,
+        one_pool: bool = False,
+        admits_to_sizes: bool = True,
     ) -> None:
         """Under the name `queue` it keeps no cordons, and knows only the nodes that jobs have run on.
 
         With `one_pool`, each gang asks for its nodes in one pool. The scheduler spreads it over any that have room.
+        Without `admits_to_sizes`, an admission names only a priority.
         """
         self.name, self.scheduler, self._is_scheduler = name, scheduler, name != QUEUE
-        self._checkpoint_s, self._one_pool = checkpoint_s, one_pool
+        self._checkpoint_s, self._one_pool, self._admits_to_sizes = checkpoint_s, one_pool, admits_to_sizes
         self._shapes: dict[tuple[object, ...], Shape] = {}
         self._nodes: dict[str, NodeReport] = {}
         self._waiting: dict[str, Job] = {}
@@ -111,6 +118,10 @@ class SimulatedSource:
     def steer(self, action: Action, now: datetime, still_ours: Callable[[], None]) -> Mapping[str, str]:
         assert action.placement is not None
         scheduler, destination, refused = self.scheduler, action.placement.destination, {}
+        if destination is not None:
+            # A later reading must show only what binds the job.
+            vm_size = destination.vm_size if self._admits_to_sizes else None
+            destination = Destination(priority=destination.priority, vm_size=vm_size)
         for job_id in action.placement.jobs:
             is_move = action.kind is ActionKind.MOVE
             obstacle = self._why_not_moved(job_id) if is_move else self._why_not_steered(job_id)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from catalog.errors import InputError
+from scaling.cli.main import main
 from scaling.config.fields import validated
 from scaling.model.placement import Destination
 from scaling.model.pools import Priority
@@ -102,6 +103,15 @@ def test_the_referee_agrees_on_holds_moves_and_evictions(tmp_path):
     (tmp_path / "jobs.csv").write_text(format_table(jobs))
     (tmp_path / "world.json").write_text(world.model_dump_json(exclude_none=True).replace('"family":"",', ""))
     assert_agrees(refereed(tmp_path / "jobs.csv", tmp_path / "world.json", events, tmp_path, "--baseline"), outcome)
+
+
+def test_the_referee_accepts_what_auto_does(tmp_path, capsys):
+    path, log, world = tmp_path / "jobs.csv", tmp_path / "auto.jsonl", shared_data("world-one-region.json")
+    path.write_text("\n".join(shared_data("traces/thetagpu-flexible.csv").read_text().splitlines()[:30]))
+    main(["replay", str(path), "--world", str(world), "--events", str(log), "--json"])
+    ours = json.loads(capsys.readouterr().out)
+    scores = refereed(path, world, map(json.loads, log.read_text().splitlines()), tmp_path)
+    assert scores == pytest.approx({field: ours.get(field, 0) for field in scores}, abs=0.011)
 
 
 @pytest.mark.parametrize("policy", ["aks-default", "aks-spot", "failover"])
