@@ -13,6 +13,7 @@ from catalog.sizes import builtin_catalog
 from scaling.cli.arguments import ANY_CONFIG_FILE, CLUSTER_NAME, POOL_LIST, add_json_argument
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import PROMETHEUS_HELP, add_prometheus_arguments, refuse_stray_options
+from scaling.cli.supposition import add_supposition_arguments, supposition_of
 from scaling.cli.tables import format_table, printable, warn, wrapped
 from scaling.config.auto import AutoSettings
 from scaling.config.configuration import Configuration, read_configuration
@@ -103,6 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how often jobs save their progress, such as 30m; an evicted job resumes from there (default: never, "
         "so it starts again)",
     )
+    add_supposition_arguments(parser)
     parser.add_argument(
         "--outages",
         action="append",
@@ -151,6 +153,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.events and len(names) > 1:
         raise InputError("--events: logs one run; give one --policy, and no --compare")
     origin, jobs, configuration = _workload(arguments)
+    jobs = supposition_of(arguments).applied(jobs)
     setting = _setting(arguments, configuration, jobs)
     with _blamed_on(origin):
         jobs = setting.bound(jobs, lambda text: warn(f"{origin}: {text}"))
@@ -231,6 +234,8 @@ def _setting(arguments: argparse.Namespace, configuration: Configuration, jobs: 
             if arguments.spot and not world.has_spot:
                 raise InputError("--spot needs a size with a spot_price_per_hour")
             world = world.model_copy(update={"checkpoint_s": checkpoint_s or world.checkpoint_s})
+            if not supposition_of(arguments).is_empty:
+                world = world.model_copy(update={"gates_flexible_jobs": True})
             return in_world(with_outages(world, outages) if outages else world, configuration)
         named = configuration.clusters or arguments.cluster
         cluster = configuration.clusters[configuration.cluster_named(arguments.cluster)] if named else None
@@ -335,6 +340,13 @@ def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
         if each.refusals or each.jobs_evicted:
             lost = f"{counted(each.jobs_evicted, 'eviction')} of a job undid work worth {dollars(each.lost)}"
             lines.append(wrapped(f"{name}: {counted(each.refusals, 'request')} refused; {lost}.", rest="  "))
+        if each.late_share is not None:
+            left_out = f"the mean wait leaves out {minutes(each.mean_allowed_wait_s)} that jobs allowed"
+            lines.append(
+                wrapped(f"{name}: {left_out}; {each.late_share:.1%} of those that allow a wait were late.", rest="  ")
+            )
+        if each.moves:
+            lines.append(f"{name}: {counted(each.moves, 'move')} of a job to a cheaper node.")
     rows = [
         (
             name,

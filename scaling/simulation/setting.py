@@ -66,6 +66,11 @@ class Setting:
         has_groups = bool(self.cluster.resource_id)
         if not has_groups and any(job.group for job in jobs):
             warn("the column group is not used: only a configuration, without --world, says what a group has")
+        if any(job.movable and not self.world.holds_on_arrival(job) for job in jobs):
+            cause = (
+                "Poolcast cannot move a Slurm job" if self.source == SLURM else "the world lacks gates_flexible_jobs"
+            )
+            warn(f"no job will be moved: {cause}")
 
         def bind(job: TraceJob) -> TraceJob:
             owners = [name for name, sizes in groups.items() if job.ran_on in sizes]
@@ -177,11 +182,14 @@ def as_configured(
     """
     catalog = configuration.completed(builtin_catalog())
     source, pattern = _source(cluster, jobs), outages or OutagePattern()
+    # Poolcast has no means to hold or move a Slurm job. It can only put off buying for one.
+    can_steer = source != SLURM
     if cluster is None:
         names = dict.fromkeys((*USUAL_SIZES, *(job.vm_size for job in jobs if job.vm_size)))
         offered = dict.fromkeys(priced(catalog.require(name), configuration.prices) for name in names)
         usual = tuple(_world_size(size, source, allow_spot) for size in offered)
-        return in_world(with_outages(World(sizes=usual, checkpoint_s=checkpoint_s), pattern), configuration, source)
+        world = World(sizes=usual, checkpoint_s=checkpoint_s, gates_flexible_jobs=can_steer)
+        return in_world(with_outages(world, pattern), configuration, source)
     groups, reserved = {}, list[Reservation]()
     for name, group in make_policy(configuration, cluster, catalog).groups.items():
         listed = [
@@ -211,6 +219,7 @@ def as_configured(
         sizes=tuple(_world_size(size, source, size.name in on_spot) for size in in_play.values()),
         max_nodes=most,
         checkpoint_s=checkpoint_s,
+        gates_flexible_jobs=can_steer,
         reserved=tuple(reserved),
     )
     return Setting(_with_commitments(with_outages(world, pattern), configuration), configuration, simulated, source)

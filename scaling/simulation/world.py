@@ -102,6 +102,8 @@ class World(Section):
     refusal_s: Annotated[_Seconds, Field(ge=1)] = 60
     # An evicted job keeps its progress up to the last multiple of this. With `None` it starts over.
     checkpoint_s: _Positive | None = None
+    # Whether a job that allows a wait or a move arrives held, as if it had the gate, although no cluster is listed.
+    gates_flexible_jobs: bool = False
     # How much longer a job runs for each move.
     move_s: _Seconds = 120
     # What it takes to start a job in a cluster that does not have its data: time, and dollars a node.
@@ -168,7 +170,8 @@ class World(Section):
         return self
 
     def holds_on_arrival(self, job: TraceJob) -> bool:
-        return bool(self.clusters) and not job.service
+        is_flexible = bool(job.max_wait_s) or job.movable
+        return not job.service and (bool(self.clusters) or (self.gates_flexible_jobs and is_flexible))
 
     @property
     def has_spot(self) -> bool:

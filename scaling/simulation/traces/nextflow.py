@@ -61,6 +61,10 @@ def parse_nextflow(
         fields = "start and complete, or submit, duration and realtime"
         raise InputError(f"{origin}, line {header.line + 1}: trace.fields must have {fields}")
     warn_of_unused(origin, header.columns, (*_USED, identity_field.lower()), warn)
+    if missing := [field for field in ("cpus", "memory") if field not in has]:
+        fields = " and ".join(missing)
+        effect = "so tasks are sized by what they used, not by what they asked for"
+        warn(f"{origin}: lacks {fields}, {effect}; add {fields} to trace.fields")
     runs = (_run(record, zone, identity_field) for record in records(text, origin, header, ("name", "tag"), _FORMS))
     return list({(run.id, run.ended_at): run for run in runs if run}.values())
 

@@ -57,3 +57,13 @@ def test_trace_without_times_says_which_fields_it_needs():
 def test_header_tells_the_format():
     assert is_nextflow(HEADER)
     assert not is_nextflow("job_id,submit_s,runtime_s,name")
+
+
+@pytest.mark.parametrize(
+    ("fields", "lacking"), [("%cpu\tpeak_rss", "cpus and memory"), ("cpus\tpeak_rss", "memory"), ("cpus\tmemory", None)]
+)
+def test_a_trace_without_requests_says_that_tasks_are_sized_by_usage(fields, lacking):
+    warnings = []
+    parse_nextflow(f"task_id\tname\tstatus\tstart\tcomplete\t{fields}\n", "trace.txt", warn=warnings.append)
+    said = [warning.partition(", not")[0] for warning in warnings]
+    assert said == ([f"trace.txt: lacks {lacking}, so tasks are sized by what they used"] if lacking else [])
