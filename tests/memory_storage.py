@@ -85,6 +85,18 @@ class MemoryStorage:
             self._check_writable(container)
             self.contents[container][name] = (data, str(next(self._serial)))
 
+    def swap(self, container, name, data, version):
+        with self.call("swap", writes=True):
+            self._check_writable(container)
+            if self.contents[container].get(name, (None, None))[1] != version:
+                return None
+            self.contents[container][name] = (data, str(next(self._serial)))
+            return self.contents[container][name][1]
+
+    def remove(self, container, name):
+        with self.call("remove", writes=True):
+            self.contents[container].pop(name, None)
+
     def versions(self, container):
         with self.call("versions", writes=False):
             return {name: version for name, (_, version) in self.contents[container].items()}

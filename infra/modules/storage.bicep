@@ -10,7 +10,7 @@ param submitterPrincipalIds string[]
 var packageContainerName = 'app-package'
 var queueNames = ['poolcast-jobs', 'poolcast-cycles', 'poolcast-jobs-poison', 'poolcast-cycles-poison']
 var tableNames = ['jobs', 'runs', 'decisions', 'attempts', 'rejected', 'requests', 'samples']
-var containerNames = ['config', 'catalog', 'state', 'snapshots', 'app-package']
+var containerNames = ['config', 'catalog', 'state', 'snapshots', 'answers', 'app-package']
 
 var appRoles = [
   'b7e6dc6d-f1e8-4753-8033-0f276bb0955b' // Storage Blob Data Owner, which the Functions host needs
@@ -20,8 +20,9 @@ var appRoles = [
 var blobDataContributor = 'ba92f5b4-2d11-453d-a403-e96b0029c9fe'
 var queueMessageSender = 'c6a89b2d-59bc-44d0-9896-0f6e12d7b80a'
 var tableDataContributor = '0a9a7e1f-b9d0-4cc4-a60d-0319b160aaa3'
+var blobDataReader = '2a2b9908-6ea1-4ae2-8e65-a410df84e7d1'
 var readerRoles = [
-  '2a2b9908-6ea1-4ae2-8e65-a410df84e7d1' // Storage Blob Data Reader
+  blobDataReader
   '76199698-9eea-4c19-bc75-cec21354c6b6' // Storage Table Data Reader
 ]
 
@@ -166,6 +167,33 @@ resource submitterAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = 
     properties: {
       principalId: principalId
       roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', queueMessageSender)
+    }
+  }
+]
+
+// An answer's name is its submitter's secret. Listing blobs is the same data action as reading one, so no role tells
+// them apart, and it takes a condition.
+resource submitterAnswerAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
+  for principalId in submitterPrincipalIds: {
+    scope: containers[indexOf(containerNames, 'answers')]
+    name: guid(account.id, principalId, blobDataReader, 'answers')
+    properties: {
+      principalId: principalId
+      roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', blobDataReader)
+      conditionVersion: '2.0'
+      condition: '(!(ActionMatches{\'Microsoft.Storage/storageAccounts/blobServices/containers/blobs/read\'} AND SubOperationMatches{\'Blob.List\'}))'
+    }
+  }
+]
+
+// `poolcast release` answers waiting submitters without the app.
+resource operatorAnswerAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
+  for principalId in operatorPrincipalIds: {
+    scope: containers[indexOf(containerNames, 'answers')]
+    name: guid(account.id, principalId, blobDataContributor, 'answers')
+    properties: {
+      principalId: principalId
+      roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', blobDataContributor)
     }
   }
 ]

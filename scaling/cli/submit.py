@@ -1,15 +1,17 @@
 """`poolcast submit`."""
 
 import argparse
+import json
+import sys
 from typing import get_args
 
 from catalog.errors import InputError
 from catalog.quantities import parse_bytes
 from scaling.cli.connection import add_connection_arguments, find_account, reporting_failures
 from scaling.cli.tables import printable
-from scaling.client import JobClient
+from scaling.client import Answer, JobClient, Ticket
 from scaling.model.resources import MIB
-from scaling.store.names import JOBS_QUEUE
+from scaling.store.names import ANSWERS_CONTAINER, JOBS_QUEUE
 from scaling.workloads.queue.messages import Event, Message
 
 _OPTIONS = {
@@ -28,6 +30,13 @@ _OPTIONS = {
     "checkpoint_s": "seconds between its checkpoints (default: none, so a spot eviction loses all its work)",
     "not_before": "its earliest start, such as 2026-01-05T12:00:00Z; its nodes are requested one boot time ahead",
     "spot": "false if it may not run on a spot node (default: true)",
+    "max_wait_s": "seconds that it may lose in all, to waiting, evictions and moves, for a lower price (default: its "
+    "team's or group's, else 0)",
+    "deadline": "when it should have ended, such as 2026-01-05T12:00:00Z; until it must start, its waiting is free",
+    "movable": "true if you will stop it and submit it again when --wait-for-move says so (default: false)",
+    "grace_s": "seconds that it takes to stop for a move (default: 0)",
+    "first_submitted_at": "after an eviction or a move: the time that the first --wait printed under this name",
+    "reply_key": "the secret name of its answer, 32 to 128 characters (default: with --wait, a random one)",
 }
 
 
@@ -48,6 +57,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, meaning in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", help=meaning)
+    waits = parser.add_mutually_exclusive_group()
+    waits.add_argument(
+        "--wait",
+        action="store_true",
+        help="wait until Poolcast says when and where to start the job, and print that; an interrupt cancels the job",
+    )
+    waits.add_argument(
+        "--wait-for-move",
+        action="store_true",
+        help="send nothing, and wait until Poolcast asks to move the running job that has this --reply-key",
+    )
+    parser.add_argument("--json", action="store_true", help="with either wait: print the answer as JSON")
     add_connection_arguments(parser)
 
 
@@ -56,8 +77,66 @@ def run(arguments: argparse.Namespace) -> int:
     message = Message.checked(fields)  # a mistake is named even where there is nothing to send to
     if 0 < parse_bytes(message.memory or 0) < MIB:
         raise InputError(f"--memory: a bare number is bytes; did you mean {arguments.memory}Gi?")
+    _check_waiting(arguments)
     account, _ = find_account(arguments)
+    client = JobClient(
+        account.queues.get_queue_client(JOBS_QUEUE),
+        cluster=arguments.cluster,
+        answers=lambda: account.blobs.get_container_client(ANSWERS_CONTAINER),
+    )
     with reporting_failures():
-        JobClient(account.queues.get_queue_client(JOBS_QUEUE), cluster=arguments.cluster).send(fields)
-    print(f"{printable(arguments.job_id)}: sent the event `{arguments.event}`")
+        if arguments.wait:
+            ticket = client.request(**fields)
+            _print(_wait(client, ticket, message), ticket, arguments)
+        elif arguments.wait_for_move:
+            ticket = client.ticket(**fields)
+            move = ticket.wait_for_move()
+            assert move, "only a timeout ends the wait without one"
+            _print(move, ticket, arguments)
+        else:
+            client.send(fields)
+            print(f"{printable(arguments.job_id)}: sent the event `{arguments.event}`")
     return 0
+
+
+def _check_waiting(arguments: argparse.Namespace) -> None:
+    waits = arguments.wait or arguments.wait_for_move
+    if waits and arguments.event != "submitted":
+        raise InputError(f"--event {arguments.event} gets no answer, so there is nothing to wait for")
+    if arguments.wait_for_move and not arguments.reply_key:
+        raise InputError("--wait-for-move needs the --reply-key that --wait printed")
+    if arguments.json and not waits:
+        raise InputError("--json prints an answer, so it needs --wait or --wait-for-move")
+
+
+def _wait(client: JobClient, ticket: Ticket, message: Message) -> Answer:
+    try:
+        return ticket.wait(on_hold=lambda hold: print(_sentence(hold), file=sys.stderr))
+    except KeyboardInterrupt:
+        # Otherwise a node would be bought for a job that nobody is left to start.
+        client.cancelled(message.job_id)
+        raise
+
+
+def _print(answer: Answer, ticket: Ticket, arguments: argparse.Namespace) -> None:
+    handles = {"reply_key": ticket.reply_key}
+    if arguments.wait:
+        handles["first_submitted_at"] = ticket.first_submitted_at.isoformat()
+    if arguments.json:
+        print(json.dumps(answer.model_dump(mode="json") | handles, indent=2))
+        return
+    print(_sentence(answer))
+    where = {
+        "cluster": answer.cluster,
+        "priority": answer.priority,
+        "vm_size": answer.vm_size,
+        "pools": ", ".join(answer.pools),
+        "avoid_nodes": ", ".join(answer.avoid_nodes),
+    }
+    for name, value in (where | handles).items():
+        if value:
+            print(f"  {name}: {printable(value)}")
+
+
+def _sentence(answer: Answer) -> str:
+    return printable(f"{answer.job_id}: {answer.verdict}: {answer.reason}")

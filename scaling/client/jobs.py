@@ -1,14 +1,19 @@
 """The client of the jobs queue."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, Self
 
 from azure.core.credentials import TokenCredential
+from azure.core.exceptions import ResourceNotFoundError
+from azure.storage.blob import ContainerClient
 from azure.storage.queue import QueueClient
 
 from catalog.errors import InputError
-from scaling.store.names import JOBS_QUEUE
+from scaling.client.tickets import Ticket
+from scaling.config.fields import suggestion
+from scaling.store.names import ANSWERS_CONTAINER, JOBS_QUEUE
 from scaling.workloads.queue.messages import MAX_MESSAGE_BYTES, Message
 
 # By default a message goes after seven days. A `started` that the app never read would leave its node looking idle.
@@ -21,8 +26,11 @@ class JobClient:
     Resending is harmless until the job has ended. After that, `submit` or `started` begins a new attempt.
     """
 
-    def __init__(self, queue: QueueClient, *, cluster: str | None = None) -> None:
-        self._queue, self._cluster = queue, cluster
+    def __init__(
+        self, queue: QueueClient, *, cluster: str | None = None, answers: Callable[[], ContainerClient] | None = None
+    ) -> None:
+        """`answers` is called only when one is wanted, since a connection string may be for the queue alone."""
+        self._queue, self._cluster, self._answers = queue, cluster, cache(answers) if answers else None
 
     @classmethod
     def from_account(
@@ -33,11 +41,19 @@ class JobClient:
             from azure.identity import DefaultAzureCredential
 
             credential = DefaultAzureCredential()
-        return cls(QueueClient(f"https://{account}.queue.core.windows.net", JOBS_QUEUE, credential), cluster=cluster)
+        return cls(
+            QueueClient(f"https://{account}.queue.core.windows.net", JOBS_QUEUE, credential),
+            cluster=cluster,
+            answers=lambda: ContainerClient(f"https://{account}.blob.core.windows.net", ANSWERS_CONTAINER, credential),
+        )
 
     @classmethod
     def from_connection_string(cls, connection_string: str, *, cluster: str | None = None) -> Self:
-        return cls(QueueClient.from_connection_string(connection_string, JOBS_QUEUE), cluster=cluster)
+        return cls(
+            QueueClient.from_connection_string(connection_string, JOBS_QUEUE),
+            cluster=cluster,
+            answers=lambda: ContainerClient.from_connection_string(connection_string, ANSWERS_CONTAINER),
+        )
 
     def submit(
         self,
@@ -58,6 +74,9 @@ class JobClient:
         checkpoint_s: float | None = None,
         not_before: datetime | None = None,
         spot: bool = True,
+        max_wait_s: float | None = None,
+        deadline: datetime | None = None,
+        movable: bool = False,
     ) -> None:
         """Call it before the job can start. Resources are for each node, and a bare number for memory is bytes."""
         self.send(
@@ -78,8 +97,40 @@ class JobClient:
                 "checkpoint_s": checkpoint_s,
                 "not_before": not_before,
                 "spot": spot,
+                "max_wait_s": max_wait_s,
+                "deadline": deadline,
+                "movable": movable,
             }
         )
+
+    def request(self, job_id: str, **fields: Any) -> Ticket:
+        """Submits a job that you will start only when its ticket says so. It takes the fields of a message."""
+        ticket = self.ticket(job_id, **fields)
+        ticket.submit()
+        return ticket
+
+    def ticket(self, job_id: str, **fields: Any) -> Ticket:
+        """The same without sending anything, for a process that is handed the `reply_key` of a submitted job."""
+        for name in fields.keys() - Message.model_fields.keys():
+            raise InputError(f"message: {name}: unknown key{suggestion(name, list(Message.model_fields))}")
+        if self._answers is None:
+            raise InputError("this client was made without `answers`, so it cannot read one")
+        try:
+            container = self._answers()
+        except ValueError:
+            raise InputError("answers are in Blob Storage, which the connection string does not reach") from None
+
+        def read(name: str) -> bytes | None:
+            try:
+                return container.download_blob(name).readall()
+            except ResourceNotFoundError as error:
+                if getattr(error, "error_code", None) == "ContainerNotFound":
+                    raise InputError(
+                        "the storage account has no container `answers`; deploy the template again"
+                    ) from None
+                return None
+
+        return Ticket({"cluster": self._cluster, "job_id": job_id, **fields}, self.send, read)
 
     def started(self, job_id: str, node_names: Sequence[str]) -> None:
         names = [node_names] if isinstance(node_names, str) else list(node_names)

@@ -80,9 +80,9 @@ class Executor:
         return ApplyResult(refused and self._state.pools.can_confirm(self._ports.now()), needs_follow_up)
 
     def publish(self, decision: Decision, workloads: Workloads) -> list[Note]:
-        """Lets each scheduler's waiting jobs know what was decided. Returns a note for each that could not be told."""
+        """Lets each source's waiting jobs know what was decided. Returns a note for each that could not be told."""
         problems = []
-        for source in self._schedulers:
+        for source in self._ports.sources:
             if report := workloads.reports.get(source.name):
                 try:
                     self._state.sources[source.name] = source.tell(decision, report, self._ports.confirm_lease)

@@ -12,6 +12,7 @@ from scaling.config.clusters import Cluster
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.config.policy import Policy
 from scaling.controller.inputs import ClusterConfig
+from scaling.runtime.answers import AnswerCache
 from scaling.runtime.clock import Clock
 from scaling.runtime.learning import Learning
 from scaling.runtime.settings import SANDBOX_KUBECONFIG
@@ -36,6 +37,7 @@ class ManagedCluster:
     others: OthersReader | None = None
     learning: Learning = field(init=False)
     job_cache: JobCache = field(default_factory=dict)
+    answer_cache: AnswerCache = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.learning = Learning(self.storage, self.name, self.policy)

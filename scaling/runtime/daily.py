@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from scaling.aks.api import AksError
+from scaling.runtime.answers import prune_answers
 from scaling.runtime.app import App
 from scaling.runtime.catalogs import refresh_catalog
 from scaling.runtime.clock import clock_fault
@@ -37,6 +38,7 @@ def do_daily_upkeep(app: App) -> None:
     timelines = [kind(tables, name) for name in clusters for kind in (Runs, Decisions, Attempts, Samples, Losses)]
     prunings = [JobLog(tables, name).prune(now - TOMBSTONE_RETENTION) for name in clusters]
     prunings += [timeline.prune(now - RETENTION) for timeline in (Rejected(tables), *timelines)]
+    prunings.append(prune_answers(app.storage, clusters, now))
 
     def carry_on(steps: Iterator[None]) -> None:
         for _ in steps:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from catalog.errors import InputError
 from scaling.config.fields import suggestion
 from scaling.model.records import Closure
+from scaling.runtime.answers import refuse
 from scaling.runtime.app import App
 from scaling.runtime.published import NoConfigurationError
 from scaling.runtime.telemetry import report_rejection
@@ -35,6 +36,7 @@ def receive_job_message(app: App, body: bytes, inserted_at: datetime | None = No
     try:
         _store(app, message, body, now=_heard_at(app, inserted_at))
     except (InputError, RefusedRowError) as error:
+        refuse(app.storage.blobs, message, str(error), app.clock.now())
         _reject(app, names.JOBS_QUEUE, body, str(error))
     except StorageError:
         if message is as_sent:

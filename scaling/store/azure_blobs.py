@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
+from azure.core import MatchConditions
 from azure.core.exceptions import AzureError, HttpResponseError, ResourceNotFoundError
 from azure.core.pipeline import PipelineResponse
 from azure.storage.blob import BlobClient, BlobLeaseClient, BlobServiceClient
@@ -35,9 +36,28 @@ class AzureBlobs:
         with storage_call(f"write {container}/{name}"):
             self._container(container).upload_blob(name, data, overwrite=True)
 
+    def swap(self, container: str, name: str, data: bytes, version: str | None) -> str | None:
+        blob = self._container(container).get_blob_client(name)
+        with storage_call(f"write {container}/{name}"):
+            try:
+                if version is None:
+                    written = blob.upload_blob(data, overwrite=False)
+                else:
+                    unchanged = MatchConditions.IfNotModified
+                    written = blob.upload_blob(data, overwrite=True, etag=f'"{version}"', match_condition=unchanged)
+            except HttpResponseError as error:
+                if error.status_code in _TAKEN or getattr(error, "error_code", None) == "BlobNotFound":
+                    return None
+                raise
+        return _unquoted(written["etag"])
+
+    def remove(self, container: str, name: str) -> None:
+        with storage_call(f"delete {container}/{name}"), suppress(ResourceNotFoundError):
+            self._container(container).delete_blob(name)
+
     def versions(self, container: str) -> Mapping[str, str]:
         with storage_call(f"list {container}"):
-            return {blob.name: blob.etag for blob in self._container(container).list_blobs()}
+            return {blob.name: _unquoted(blob.etag) for blob in self._container(container).list_blobs()}
 
     def service_time(self, container: str) -> datetime:
         date = _ReplyDate()
@@ -58,6 +78,11 @@ class AzureBlobs:
                 if error.status_code in _TAKEN:
                     return None
                 raise
+
+
+def _unquoted(etag: str) -> str:
+    """An ETag is in quotes in a header, and not in a listing."""
+    return etag.strip('"')
 
 
 class _ReplyDate:

@@ -58,6 +58,12 @@ class Blobs(Protocol):
 
     def write(self, container: str, name: str, data: bytes) -> None: ...
 
+    def swap(self, container: str, name: str, data: bytes, version: str | None) -> str | None:
+        """Writes only over that version, or with `None` only a new blob. Returns the new version if it wrote."""
+
+    def remove(self, container: str, name: str) -> None:
+        """A blob that is already gone is no error."""
+
     def versions(self, container: str) -> Mapping[str, str]:
         """Each blob's ETag, by name."""
 

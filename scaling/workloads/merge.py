@@ -151,7 +151,8 @@ class Workloads:
     def _without_its_pods(self, job: Job) -> Job | None:
         """What is left of an announced job once the pods that exist for it count for themselves."""
         pods = self._pods_of(job.id)
-        if not pods:
+        # A job that is held has not started, so any pods that name it are an earlier attempt's.
+        if not pods or (job.is_held and job.location is JobLocation.WAITING):
             return job
         if job.location is JobLocation.UNLOCATED:
             return None
@@ -160,7 +161,8 @@ class Workloads:
         if count <= 0:
             return None
         shape = replace(job.shape, nodes=job.shape.nodes - members) if members and count == 1 else job.shape
-        return replace(job, shape=shape, count=count, location=JobLocation.WAITING)
+        # Its submitter has acted, so no answer would reach the rest.
+        return replace(job, shape=shape, count=count, location=JobLocation.WAITING, steering=None)
 
 
 def _room_beside(jobs: Iterable[RunningJob], host: NodeReport) -> Resources | None:

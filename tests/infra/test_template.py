@@ -108,6 +108,21 @@ def test_operators_write_the_configuration_and_submitters_the_jobs_queue(templat
     assert f"indexOf(variables('queueNames'), '{names.JOBS_QUEUE}')" in declared["submitterAccess"]["scope"]
 
 
+def test_submitters_may_read_an_answer_by_its_name_but_list_none_and_have_no_other_right(template):
+    storage = module(template, "storage")
+    declared = storage["resources"]
+    theirs = {name for name, each in declared.items() if "submitterPrincipalIds" in json.dumps(each)}
+    assert theirs == {"submitterAccess", "submitterAnswerAccess"}
+    for name in ("submitterAnswerAccess", "operatorAnswerAccess"):
+        assert f"indexOf(variables('containerNames'), '{names.ANSWERS_CONTAINER}')" in declared[name]["scope"]
+    grant = declared["submitterAnswerAccess"]["properties"]
+    assert "variables('blobDataReader')" in grant["roleDefinitionId"]
+    assert storage["variables"]["blobDataReader"] == "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1"
+    read = "Microsoft.Storage/storageAccounts/blobServices/containers/blobs/read"
+    assert grant["condition"] == f"(!(ActionMatches{{'{read}'}} AND SubOperationMatches{{'Blob.List'}}))"
+    assert grant["conditionVersion"] == "2.0"
+
+
 def test_operators_can_look_and_give_commands_but_not_rewrite_the_decisions(template):
     storage = module(template, "storage")
     assert set(storage["variables"]["operatorTableNames"]) == {

@@ -85,6 +85,19 @@ def test_a_blobs_version_changes_with_each_write(storage):
     assert storage.blobs.versions(names.CONFIG_CONTAINER) != before
 
 
+def test_a_swap_writes_only_over_the_version_that_it_names(storage):
+    blobs, container = storage.blobs, names.ANSWERS_CONTAINER
+    first = blobs.swap(container, "blob", b"one", None)
+    assert blobs.versions(container) == {"blob": first}
+    assert blobs.swap(container, "blob", b"two", None) is None
+    second = blobs.swap(container, "blob", b"three", first)
+    assert blobs.swap(container, "blob", b"four", first) is None
+    assert (blobs.read(container, "blob"), blobs.versions(container)) == (b"three", {"blob": second})
+    blobs.remove(container, "blob")
+    blobs.remove(container, "blob")
+    assert blobs.versions(container) == {}
+
+
 def test_the_services_time_is_its_own_clocks(storage):
     true_time = storage.blobs.now() if isinstance(storage.blobs, MemoryStorage) else datetime.now(UTC)
     assert abs(storage.blobs.service_time(names.STATE_CONTAINER) - true_time) < timedelta(hours=1)

@@ -39,6 +39,9 @@ class Story:
     is_latest: bool = True
     submission: Message | None = None
     submitted_at: datetime | None = None
+    last_submitted_at: datetime | None = None
+    # Each key under which it was submitted, oldest first, with when. `None` stands for a submission without one.
+    reply_keys: dict[str | None, datetime] = field(default_factory=dict)
     # Other jobs that were submitted under this id meanwhile, by `Message.submitter`.
     rivals: dict[Hashable, Message] = field(default_factory=dict)
     # No report says which of the rivals it is about, so the attempt lasts until there has been an end for each.
@@ -65,6 +68,22 @@ class Story:
     @property
     def is_over(self) -> bool:
         return self.ending is not None or self.closure is not None
+
+    @property
+    def reply_key(self) -> str | None:
+        """A submitter that was restarted has a new key, and is answered under that."""
+        return next(filter(None, reversed(self.reply_keys)), None)
+
+    @property
+    def latest_start(self) -> datetime:
+        """As far as its own messages tell."""
+        submitted_at = self.submitted_at or self.last_heard_at
+        return self.submission.latest_start(submitted_at) if self.submission else submitted_at
+
+    @property
+    def all_reply_keys(self) -> set[str]:
+        """With those of its rivals."""
+        return {entry.message.reply_key for entry in self.entries if entry.message.reply_key}
 
     def take(self, entry: _Entry) -> None:
         message, heard = entry.message, entry.heard
@@ -108,6 +127,9 @@ class Story:
         return [heard for each in alike.values() for heard in each[1:-1]]
 
     def _take_submission(self, message: Message, at: datetime) -> None:
+        if self.submission is None or message.submitter == self.submission.submitter:
+            self.reply_keys.setdefault(message.reply_key, at)
+            self.last_submitted_at = at
         if self.submission is None:
             self.submission, self.submitted_at = message, at
             self.jobs_submitted = Counter([message.user])

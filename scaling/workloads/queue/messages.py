@@ -16,6 +16,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -28,6 +29,7 @@ from scaling.config.files import decode, parse_json
 MAX_MESSAGE_BYTES = 64 * 1024
 # How far apart the clocks of submitters, the queue and the app are taken to be at most.
 CLOCK_SKEW = timedelta(minutes=1)
+_LONGEST_WAIT_S = 366 * 24 * 3600
 _ORIGIN = "message"
 _VERSION = 1
 _NOT_KEPT = "(not kept)"
@@ -40,10 +42,19 @@ def _plausible_time(value: datetime) -> datetime:
     return value.astimezone(UTC)
 
 
+def checked_reply_key(key: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{32,128}", key):
+        raise ValueError("should be 32 to 128 random letters, digits, - and _, such as a UUID")
+    return key
+
+
 Event = Literal["submitted", "started", "finished", "failed", "cancelled"]
 Time = Annotated[AwareDatetime, AfterValidator(_plausible_time)]
 Text = Annotated[str, Field(max_length=1024)]
 Word = Annotated[Text, Field(min_length=1), BeforeValidator(lower_case)]
+Seconds = Annotated[Amount, Field(le=1e9)]
+# It names a blob, and is all that keeps other submitters from reading that blob.
+ReplyKey = Annotated[str, AfterValidator(checked_reply_key)]
 
 
 class Message(BaseModel):
@@ -70,10 +81,19 @@ class Message(BaseModel):
     nodes: Annotated[PositiveCount, Field(le=5000)] = 1
     count: PositiveCount = 1
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
-    expected_runtime_s: Annotated[Amount, Field(le=1e9)] | None = None
-    checkpoint_s: Annotated[Amount, Field(le=1e9)] | None = None
+    expected_runtime_s: Seconds | None = None
+    checkpoint_s: Seconds | None = None
     not_before: Time | None = None
     spot: bool = True
+
+    max_wait_s: Annotated[Amount, Field(le=_LONGEST_WAIT_S)] | None = None
+    deadline: Time | None = None
+    movable: bool = False
+    grace_s: Seconds = 0
+    # Of an attempt that follows an eviction or a move: when the first was submitted.
+    first_submitted_at: Time | None = None
+    # With one, the submitter promises not to start the job before its answer says so.
+    reply_key: ReplyKey | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -92,6 +112,24 @@ class Message(BaseModel):
         if version.lower().removeprefix("v").partition(".")[0] not in map(str, range(_VERSION + 1)):
             raise ValueError(f"this release of Poolcast reads version {_VERSION}")
         return version
+
+    @field_validator("reply_key")
+    @classmethod
+    def _is_for_one_job(cls, key: str, info: ValidationInfo) -> str:
+        if info.data.get("count", 1) > 1:
+            raise ValueError("an answer is for one job or gang, so submit each copy by itself and leave `count` out")
+        return key
+
+    def latest_start(self, submitted_at: datetime, default_wait: timedelta = timedelta(0)) -> datetime:
+        """Until when the job may be kept waiting, as far as its own message tells."""
+        since = min(self.first_submitted_at or submitted_at, submitted_at)
+        since = max(since, self.not_before or since)
+        starts = []
+        if self.max_wait_s is not None:
+            starts.append(since + timedelta(seconds=self.max_wait_s))
+        if self.deadline is not None:
+            starts.append(self.deadline - timedelta(seconds=self.expected_runtime_s or 0))
+        return max(min(starts, default=since + default_wait), since)
 
     @property
     def is_an_end(self) -> bool:
@@ -144,7 +182,7 @@ def parse_message(body: bytes) -> Message:
 def without_foreign_values(body: bytes) -> str | None:
     """The message as JSON that is safe to show, or `None` if it is no JSON object.
 
-    Submitters carry fields of their own, such as tokens. Only the names of those are kept.
+    Submitters carry fields of their own, such as tokens. Only the names of those are kept, and of `reply_key`.
     """
     try:
         fields = _parse_body(body)
@@ -156,7 +194,7 @@ def without_foreign_values(body: bytes) -> str | None:
     for name, value in fields.items():
         parts = value if isinstance(value, list) else [value]
         is_ours = name in Message.model_fields and not any(isinstance(part, dict | list) for part in parts)
-        shown[shortened(name)] = value if is_ours else _NOT_KEPT
+        shown[shortened(name)] = value if is_ours and name != "reply_key" else _NOT_KEPT
     return json.dumps(shown)
 
 

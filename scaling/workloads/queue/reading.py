@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -10,16 +10,21 @@ from scaling.config.clusters import QueueSettings
 from scaling.model.decision import Note
 from scaling.model.jobs import Ending, Job, JobLocation, JobRun, RunningJob, Shape
 from scaling.model.nodes import Occupancy
+from scaling.model.placement import INFLEXIBLE, Flexibility, Steering
 from scaling.model.pools import MAX_NODES_PER_CLUSTER
 from scaling.model.reasons import ReasonCode
 from scaling.model.records import Closure, HeardMessage
 from scaling.model.resources import Resources
+from scaling.workloads.queue.answers import KEEP_ALIVE_EVERY
 from scaling.workloads.queue.fold import Story
 from scaling.workloads.queue.messages import Message, parent_of
 from scaling.workloads.queue.shapes import Shapes
+from scaling.workloads.queue.standing import Standings
 from scaling.workloads.source import NodeReport, Report
 
 SOURCE_NAME = "queue"
+# Ends the id of the waiting job that stands in for a moving job's next attempt.
+NEXT_ATTEMPT = "/next"
 # Longer than a function may run. A handler that saw no tombstone has stored its row by then, and stragglers are in.
 _STRAGGLER_TIME = timedelta(minutes=10)
 # Beside Kubernetes, a job that has just been announced may be starting outside it. Later it is taken to wait for pods.
@@ -41,6 +46,8 @@ class Reading:
         beside_kubernetes: bool,
         deleted: Mapping[str, datetime],
         is_complete: bool,
+        standings: Standings,
+        default_wait: Callable[[Message], timedelta],
     ) -> None:
         """`deleted` has the nodes that Poolcast has lately deleted, each with about when.
 
@@ -50,6 +57,7 @@ class Reading:
         self.has_put_off_an_expiry = False
         self._settings, self._shapes, self._now = settings, shapes, now
         self._beside_kubernetes, self._deleted = beside_kubernetes, deleted
+        self._standings, self._default_wait = standings, default_wait
         self._jobs: list[Job] = []
         self._runs: list[JobRun] = []
         self._notes: list[Note] = []
@@ -112,14 +120,21 @@ class Reading:
     def _wait(self, story: Story, submission: Message, copies: int, family: list[Story]) -> bool:
         """False once it has expired."""
         silent_since = max(*(each.last_heard_at for each in family), submission.not_before or story.last_heard_at)
-        expires_at, location = silent_since + self._settings.expire_after, JobLocation.UNREPORTED
-        if not self._beside_kubernetes:
+        standing = self._standings.of_waiting(story)
+        # The time for which Poolcast may keep a job waiting is not held against its submitter.
+        due_at = max(silent_since, standing.kept_until or silent_since)
+        if story.submitted_at and not standing.is_told_to_start:
+            due_at = max(due_at, submission.latest_start(story.submitted_at, self._default_wait(submission)))
+        expires_at, location = due_at + self._settings.expire_after, JobLocation.UNREPORTED
+        if standing.free_since is None:
+            expires_at, location = max(expires_at, silent_since + 2 * KEEP_ALIVE_EVERY), JobLocation.WAITING
+        elif not self._beside_kubernetes:
             # It may start at any time while it waits, and never say so.
             expires_at += timedelta(seconds=submission.expected_runtime_s or 0)
-        elif self._now - max(filter(None, (story.submitted_at, submission.not_before))) >= _MAY_BE_STARTING_FOR:
+        elif self._now - max(filter(None, (standing.free_since, submission.not_before))) >= _MAY_BE_STARTING_FOR:
             location = JobLocation.WAITING
         if self._now < expires_at:
-            self._jobs.append(self._job(story, story, copies, location))
+            self._jobs.append(self._job(story, story, copies, location, standing.steering))
             return True
         if not self._is_complete:
             self.has_put_off_an_expiry = True
@@ -190,10 +205,15 @@ class Reading:
             team=job.team,
             expected_runtime_s=job.expected_runtime_s,
             checkpoint_s=job.checkpoint_s,
+            source=SOURCE_NAME,
+            flexibility=job.flexibility,
+            gang=job.id if job.shape.nodes > 1 else None,
         )
+        missing = job.shape.nodes * copies - len(named)
+        if job.flexibility.movable and missing <= 0:
+            running = self._as_movable(running, job, parent)
         for name in named:
             self._running[name].append(running)
-        missing = job.shape.nodes * copies - len(named)
         if missing > 0:
             self._jobs.append(replace(job, shape=replace(job.shape, nodes=1), count=missing, not_before=None))
         for name in sorted(story.node_names - named)[:1]:
@@ -205,7 +225,27 @@ class Reading:
             text = f"is overdue: silent since {since}; it keeps its nodes until it reports its end"
             self._notes.append(Note(job.id, text, ReasonCode.JOB_OVERDUE))
 
-    def _job(self, story: Story, parent: Story, copies: int, location: JobLocation) -> Job:
+    def _as_movable(self, running: RunningJob, job: Job, story: Story) -> RunningJob:
+        """A job that has been told to move keeps its nodes until it reports its end, and its next room meanwhile."""
+        assert story.submission
+        answer = self._standings.answer_to(story)
+        if story.reply_key is None:
+            return replace(running, immovable_because="it has no `reply_key`, so its submitter cannot be told to move")
+        if answer is None or story.rivals:
+            return running
+        if answer.verdict != "move":
+            return replace(running, steering=Steering(admitted_to=answer.destination), grace_s=story.submission.grace_s)
+        if answer.expires_at and answer.expires_at <= self._now:
+            return replace(running, immovable_because="its submitter has not acted on an earlier move")
+        steering = Steering(admitted_to=answer.destination)
+        self._jobs.append(
+            replace(job, id=job.id + NEXT_ATTEMPT, work_id=job.id, location=JobLocation.WAITING, steering=steering)
+        )
+        return running
+
+    def _job(
+        self, story: Story, parent: Story, copies: int, location: JobLocation, steering: Steering | None = None
+    ) -> Job:
         submission = parent.submission or Message(job_id=story.job_id)
         return Job(
             id=story.job_id,
@@ -221,6 +261,8 @@ class Reading:
             not_before=submission.not_before,
             expected_runtime_s=submission.expected_runtime_s,
             checkpoint_s=submission.checkpoint_s or None,
+            flexibility=_flexibility(submission, parent.submitted_at),
+            steering=steering,
         )
 
     def _run(self, story: Story, parent: Story, ending: Ending, ended_at: datetime) -> JobRun:
@@ -241,6 +283,18 @@ class Reading:
             node_names=tuple(sorted(story.node_names))[:MAX_NODES_PER_CLUSTER],
             expected_runtime_s=job.expected_runtime_s,
         )
+
+
+def _flexibility(submission: Message, submitted_at: datetime | None) -> Flexibility:
+    first = submission.first_submitted_at
+    if submission.max_wait_s is None and not (submission.deadline or submission.movable or first):
+        return INFLEXIBLE
+    return Flexibility(
+        max_wait_s=submission.max_wait_s,
+        deadline=submission.deadline,
+        movable=submission.movable,
+        first_submitted_at=min(first, submitted_at) if first and submitted_at else None,
+    )
 
 
 def _last_late(story: Story) -> datetime | None:
