@@ -69,6 +69,30 @@ class Tuning:
     # Runs longer than this many boot times count as that long: by then a new node has long since come.
     long_run_boots: float = 4
 
+    # Jobs whose waiting is free.
+
+    # A job's node is asked for this many boot times before its latest start: one to boot, and one for refusals.
+    margin_boots: float = 2
+    # Free waiting ends on a multiple of this, so that jobs share their purchases, their results and their reviews.
+    wait_step_s: float = 300
+    # An eviction that makes a job late counts as this many times the price of its run. So a job pays five times the
+    # price, for a regular node, to avoid a chance of one in ten.
+    lateness_per_run: float = 40
+    # The share of its wait for which a backlog runs on commitments alone, and shows how long its jobs take.
+    share_of_wait_to_learn: float = 0.25
+    # A backlog starts early enough to need only this share of what the limits allow. Other jobs will want the rest.
+    share_of_limits: float = 0.5
+    # Jobs shorter than this many boot times take turns on a node, since a boot each would add a tenth or more.
+    short_job_boots: float = 10
+    # They do so on spot for this many boot times, by when the boot is a twentieth of the bill.
+    spot_horizon_boots: float = 20
+    # A node is closed only if its backlog could do without it even at this many times the work.
+    backlog_error: float = 1.05
+    # A slot stands empty for about this long between two jobs: a cycle to see it, and one to admit the next.
+    turnover_s: float = 20
+    # The most points at which a backlog is checked against its times. Between them it errs towards buying.
+    backlog_checkpoints: int = 64
+
     # Cordons.
 
     # Open and avoided nodes have room for the next step's arrivals, but for this chance. A miss costs one cycle.

@@ -4,10 +4,14 @@ A job says so with `max_wait_s`, a `deadline`, or both. One that says neither ha
 groups'. Each comes to one time, the job's *latest start*: if it starts by then and runs through, it is not late.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from scaling.config.policy import Policy
+from scaling.forecast.distribution import ForecastLevel
 from scaling.forecast.runtimes import RunTimes
 from scaling.model.jobs import Job, RunningJob, Shape
+from scaling.model.placement import INFLEXIBLE
 from scaling.planner.context import PlanContext
 from scaling.planner.provisioning.selection import fitting_orders
 
@@ -25,8 +29,13 @@ class Allowances:
         self._context = context
         self._run_times = run_times or RunTimes(context.snapshot.forecasts, context.cache)
         self._groups_have_defaults = any(group.default_max_wait is not None for group in context.policy.groups.values())
+        self.have_defaults = self._groups_have_defaults or bool(context.policy.team_max_waits)
         # By the id of a shape, which is kept so that no other takes its id.
         self._group_defaults: dict[int, tuple[Shape, timedelta | None]] = {}
+
+    def apply_to_any(self, jobs: Sequence[Job]) -> bool:
+        """A quick look, which spares jobs that allow nothing all further work."""
+        return self.have_defaults or _any_says_so(jobs)
 
     def latest_start(self, job: Job | RunningJob) -> datetime | None:
         """Until when the job's waiting is free, with no margin; `None` if it allows nothing. It may have passed.
@@ -69,6 +78,13 @@ class Allowances:
         given_s = (deadline - _waiting_since(job)).total_seconds() if deadline else 0
         return max(_SHARE_NEEDED_IF_UNKNOWN * given_s, at_least_s)
 
+    def likely_run_s(self, job: Job) -> float | None:
+        """By its estimate, else its history, else its time limit; `None` if nothing is known."""
+        run_time = self._run_times.of(job)
+        if run_time is None or run_time.level is ForecastLevel.LIMIT:
+            return job.time_limit_s
+        return job.expected_runtime_s or run_time.quantile(0.5)
+
     def kept_s(self, job: Job | RunningJob) -> float:
         """The work that the job is sure not to do again: up to a checkpoint of each evicted run, and this run's."""
         kept_s = 0.0
@@ -90,6 +106,18 @@ class Allowances:
             shortest = min(defaults) if names and len(defaults) == len(names) else None
             self._group_defaults[id(shape)] = shape, shortest
         return self._group_defaults[id(shape)][1]
+
+
+def may_allow_a_wait(policy: Policy, jobs: Sequence[Job | RunningJob]) -> bool:
+    """Whether any of the jobs says that it can wait, or could have a default."""
+    if policy.team_max_waits or any(group.default_max_wait is not None for group in policy.groups.values()):
+        return True
+    return _any_says_so(jobs)
+
+
+def _any_says_so(jobs: Sequence[Job | RunningJob]) -> bool:
+    said = [job.flexibility for job in jobs if job.flexibility is not INFLEXIBLE]
+    return any(each.max_wait_s is not None or each.deadline for each in said)
 
 
 def _waiting_since(job: Job | RunningJob) -> datetime:

@@ -7,6 +7,7 @@ from scaling.model.decision import Decision, Note
 from scaling.model.snapshot import Snapshot
 from scaling.planner.cache import PlannerCache
 from scaling.planner.context import PlanContext
+from scaling.planner.deadlines import report_missed_deadlines
 from scaling.planner.disruption import (
     disrupt_nodes,
     fall_back_on_retiring_nodes,
@@ -39,10 +40,10 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
     stalls = Stalls(context)
 
     # What is waiting, as groups of like jobs in the order in which they are served. A mode may first keep a job off
-    # some room, as `auto` keeps a long job off a spot node.
+    # some room, as `auto` keeps a long job off a spot node, and set apart the jobs that can wait for a lower price.
     jobs = strategies.weigh_room(place_admitted(context, stalls.jobs()))
     job_groups, over_budget = split_off_spent(context, group_jobs(context, jobs))
-    job_groups = tie_to_minimum(context, job_groups, strategies.chooser)
+    job_groups = tie_to_minimum(context, strategies.plan_waits(job_groups), strategies.chooser)
 
     def reopen_first(job_group: JobGroup) -> list[SimulatedNode]:
         return [sim_node for strategy in strategies.all for sim_node in strategy.reopen_first(job_group)]
@@ -69,6 +70,7 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
     report_unreachable_nodes(context)
     report_outbreaks(context)
     report_stuck_pods(context)
+    report_missed_deadlines(context, strategies.too_late())
     return context.decision()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from scaling.model.capacity import Hold
 from scaling.model.jobs import POD_SOURCE, Job, JobRun, RunningJob
@@ -34,6 +34,12 @@ def lasting(duration: timedelta) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def clock_time(at: datetime, now: datetime) -> str:
+    """As in "14:20 UTC", with the date unless that is today's."""
+    at = at.astimezone(UTC)
+    return f"{at:%H:%M} UTC" if at.date() == now.astimezone(UTC).date() else f"{at:%Y-%m-%d %H:%M} UTC"
 
 
 def some_of(items: Iterable[str], most: int = 3, separator: str = ", ") -> str:

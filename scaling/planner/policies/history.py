@@ -16,9 +16,12 @@ from scaling.model.forecasts import Forecasts, NameRule
 from scaling.model.jobs import JobRun
 from scaling.model.resources import Resources
 from scaling.model.snapshot import Snapshot
+from scaling.model.tuning import USUAL_TUNING
+from scaling.planner.allowance import Allowances, may_allow_a_wait
 from scaling.planner.cache import PlannerCache
+from scaling.planner.context import PlanContext
 from scaling.planner.policies.filters import groups_by_mode
-from scaling.planner.provisioning.options import NodeOptions
+from scaling.planner.provisioning.options import NodeOptions, usual_boot_s
 
 
 def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) -> Snapshot:
@@ -32,9 +35,21 @@ def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | Non
     pools = {pool.name for pool in snapshot.pools if policy.group_of(pool) in groups}
     known = snapshot.memory.arrivals
     # Spare nodes must not be bought for a team that may buy none.
-    jobs = (job for job in _lately_submitted(snapshot, pools) if job.team not in snapshot.spent_teams)
+    jobs = [job for job in _lately_submitted(snapshot, pools) if job.team not in snapshot.spent_teams]
+    if jobs and may_allow_a_wait(policy, jobs):
+        allowances = Allowances(PlanContext(snapshot, policy, cache))
+        jobs = [job for job in jobs if not _can_wait_for_a_boot(allowances, job)]
     arrivals = with_jobs(known, jobs, RunTimes(snapshot.forecasts, cache))
     return snapshot if arrivals is known else replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals))
+
+
+def _can_wait_for_a_boot(allowances: Allowances, job: Seen) -> bool:
+    """A spare would save such a job nothing. It goes by the time since submission, so the answer does not change."""
+    latest_start = allowances.latest_start(job)
+    if latest_start is None or job.submitted_at is None:
+        return False
+    allowed_s = (latest_start - job.submitted_at).total_seconds() - allowances.kept_s(job)
+    return allowed_s > USUAL_TUNING.margin_boots * usual_boot_s(job.shape.resources.gpus)
 
 
 def _lately_submitted(snapshot: Snapshot, pools: set[str]) -> Iterator[Seen]:

@@ -45,6 +45,14 @@ class Strategies:
             jobs = strategy.weigh_room(jobs)
         return jobs
 
+    def plan_waits(self, job_groups: list[JobGroup]) -> list[JobGroup]:
+        for strategy in self.all:
+            job_groups = strategy.plan_waits(job_groups)
+        return job_groups
+
+    def too_late(self) -> set[str]:
+        return {job.id for strategy in self.all for job in strategy.too_late()}
+
     def chooser(self, job_group: JobGroup) -> Chooser:
         owner = self._owner(job_group)
         return owner.chooser(job_group) if owner else Chooser(self._context)
@@ -69,6 +77,8 @@ class Strategies:
     def _owner(self, job_group: JobGroup) -> Strategy | None:
         if len(self.all) == 1:
             return self.all[0]
+        if job_group.free_wait:
+            return self.of_group[next(iter(job_group.free_wait.preferred)).group]
         role = leading_role(self._context, job_group, self.of_group)
         orders = fitting_orders(self._context, role.shapes, self.of_group)
         cheapest = min(best_options(self._context, orders), key=lambda option: option.effective_price, default=None)

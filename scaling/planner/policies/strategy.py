@@ -43,6 +43,14 @@ class Strategy:
         """The waiting jobs, each kept off any room that would cost it more than another node."""
         return jobs
 
+    def plan_waits(self, job_groups: list[JobGroup]) -> list[JobGroup]:
+        """The job groups, with the jobs whose waiting is free in groups of their own. Only `auto` lets jobs wait so."""
+        return job_groups
+
+    def too_late(self) -> Sequence[Job]:
+        """The jobs that `plan_waits` has found too far back in a queue to meet their deadlines."""
+        return ()
+
     def chooser(self, job_group: JobGroup) -> Chooser:
         """What chooses the nodes to buy for these jobs."""
         return Chooser(self.context)

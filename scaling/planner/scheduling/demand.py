@@ -7,8 +7,9 @@ Each step of a decision gives some copies their result, oldest first. The next s
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from operator import attrgetter
 
 from scaling.model.decision import SchedulingResult, SchedulingStatus
@@ -20,6 +21,24 @@ from scaling.planner.scheduling.node_template import NodeOption
 from scaling.planner.scheduling.schedule import Placement
 from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.wording import Reason, counted, noun_for
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FreeWait:
+    """What some jobs hold out for, while their waiting is free."""
+
+    # The pools whose committed nodes they take, and those whose nodes they take although they cost money.
+    preferred: frozenset[NodeOption]
+    paid: frozenset[NodeOption]
+    # When it is next worth asking for such a node; `None` if none is to be bought for them.
+    ask_at: datetime | None
+    # For their result: "spot", "$0.68 against $3.67 an hour", and where that is.
+    awaited: str
+    figures: str
+    pools: tuple[str, ...]
+
+    def takes(self, sim_node: SimulatedNode) -> bool:
+        return sim_node.option in self.paid or (sim_node.is_covered and sim_node.option in self.preferred)
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +57,8 @@ class JobGroup:
     split: tuple["JobGroup", ...] = ()
     # Whether these single jobs belong to a gang in a reserved pool, and so are bought for as a gang is.
     may_outgrow_reservation: bool = False
+    # `None` for jobs that are to start as soon as they can.
+    free_wait: FreeWait | None = None
     # Copies that have a result, by status.
     decided: dict[SchedulingStatus, int] = field(default_factory=lambda: defaultdict(int), init=False)
     # The first of `parts`, and whether a copy needs several nodes at once.
@@ -80,6 +101,19 @@ class JobGroup:
         """Whether these are single pods whose rules look beyond one node."""
         return self.shape.topology is not None and not self.is_gang
 
+    def oldest(self, copies: int, shapes: Mapping[Shape, Shape]) -> "JobGroup":
+        """So many of the copies that are left, with some shapes replaced. `take_results_of` joins them up again."""
+        parts = tuple((shapes.get(shape, shape), count) for shape, count in self.parts)
+        part = replace(self, parts=parts, split=tuple(role.oldest(1, shapes) for role in self.split))
+        part.take_results_of(self)
+        part.left = copies
+        return part
+
+    def take_results_of(self, part: "JobGroup") -> None:
+        for status, copies in part.decided.items():
+            if copies > self.decided[status]:
+                self._take(copies - self.decided[status], status)
+
     def record_result(
         self,
         context: PlanContext,
@@ -88,6 +122,7 @@ class JobGroup:
         *reasons: Reason,
         text: str = "",
         pools: Sequence[str] = (),
+        until: datetime | None = None,
     ) -> list[Job]:
         """Gives the oldest copies their result, and returns their jobs. `text` sums up several reasons."""
         decided = self._take(copies, status)
@@ -102,6 +137,7 @@ class JobGroup:
                 codes=tuple({reason.code: None for reason in reasons}),
                 pools=tuple(pools),
                 hold=min(holds, key=attrgetter("until")) if holds else None,
+                until=until,
             )
         )
         return decided

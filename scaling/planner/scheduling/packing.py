@@ -22,7 +22,7 @@ from scaling.model.decision import SchedulingStatus
 from scaling.model.jobs import JobLocation
 from scaling.model.reasons import ReasonCode
 from scaling.planner.context import PlanContext
-from scaling.planner.scheduling.cluster_model import ClusterModel
+from scaling.planner.scheduling.cluster_model import ClusterModel, UsableNodes
 from scaling.planner.scheduling.demand import JobGroup, SingleJobs
 from scaling.planner.scheduling.first_fit import NodeIndex, Pods
 from scaling.planner.scheduling.gangs import own_roles, place_role
@@ -45,10 +45,34 @@ def pack(
     markup: Markup | None = None,
 ) -> None:
     """Jobs that find room get their results. The others are still `left` in their job groups."""
-    if not job_groups:
-        return
+    # Held jobs whose waiting is free come last, and are shown only the nodes that they hold out for.
+    choosy: dict[tuple[object, object], list[JobGroup]] = defaultdict(list)
+    others = []
+    for job_group in job_groups:
+        wait = job_group.free_wait
+        if wait and job_group.jobs[0].steering:
+            choosy[wait.preferred, wait.paid].append(job_group)
+        else:
+            others.append(job_group)
+    if others:
+        _pack_on(context, others, context.cluster.usable_nodes, reopen_first, may_reopen, markup)
+    for alike in choosy.values():
+        wait = alike[0].free_wait
+        assert wait is not None
+        nodes = UsableNodes(*(list(filter(wait.takes, each)) for each in context.cluster.usable_nodes))
+        _pack_on(context, alike, nodes, reopen_first, may_reopen, markup)
+
+
+def _pack_on(
+    context: PlanContext,
+    job_groups: Sequence[JobGroup],
+    nodes: UsableNodes,
+    reopen_first: Callable[[JobGroup], Sequence[SimulatedNode]],
+    may_reopen: Callable[[SimulatedNode, JobGroup], bool],
+    markup: Markup | None,
+) -> None:
     cluster = context.cluster
-    ready, arriving, closed = cluster.usable_nodes
+    ready, arriving, closed = nodes
     ready_index = NodeIndex(cluster, ready)
 
     def reopenable(job_group: JobGroup) -> list[SimulatedNode]:

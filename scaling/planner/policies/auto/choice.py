@@ -213,12 +213,15 @@ def _work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, memb
             run_time, job.checkpoint_s, evicted.get(job.work_id or job.id), forecast.tuning
         ):
             chances[length_s] = chances.get(length_s, 0) + chance / len(sample)
+    starts = [start for start in map(forecast.latest_start, sample) if start and start > forecast.context.now]
     return Work(
         lengths=tuple(chances.items()),
         checkpoint_s=max(job.checkpoint_s or math.inf for job in sample),
         wait_price=forecast.mean_wait_price(jobs) / members,
         boot_s=boot_s,
         tuning=forecast.tuning,
+        free_s=min(map(forecast.free_s, sample)) if starts else 0,
+        slack_s=max(min(starts).timestamp() - forecast.now_s - boot_s, 0) if starts else None,
     )
 
 

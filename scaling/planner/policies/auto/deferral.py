@@ -138,6 +138,7 @@ class DeferralRule:
         now, seen, overdue = self._context.now, 0, 0
         # Jobs come oldest first, and so do their deadlines, unless some job's wait began later than its submission.
         are_in_order = not (self._context.snapshot.evicted_jobs or any(map(attrgetter("not_before"), job_group.jobs)))
+        are_in_order = are_in_order and self._forecast.latest_start(job_group.jobs[0]) is None
         deadlines = []
         for job, copies in undecided(job_group):
             seen += copies

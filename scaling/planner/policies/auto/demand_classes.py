@@ -11,6 +11,7 @@ from catalog.sizes import VmSize
 from scaling.forecast.scenarios import ArrivalHistory, ArrivalScenarios
 from scaling.model.arrivals import ArrivalStream
 from scaling.model.jobs import Job, Shape
+from scaling.model.pools import Priority
 from scaling.model.resources import Resources
 from scaling.planner.context import PlanContext
 from scaling.planner.provisioning.options import FallbackOrder
@@ -68,6 +69,10 @@ class SuitableSizes:
     @cached_property
     def boot_s(self) -> float:
         return max(self._context.cluster.node_options.boot_s(self._best), 1.0) if self._best else 0.0
+
+    @cached_property
+    def has_spot(self) -> bool:
+        return any(order.options[0].pool.offering.priority is Priority.SPOT for order in self.orders)
 
     def suit(self, option: NodeOption) -> bool:
         return option.size.gpus <= self._most_gpus

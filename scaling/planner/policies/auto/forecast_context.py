@@ -1,13 +1,16 @@
 """What `auto` knows in one decision: its nodes, the jobs that it expects, and what a job's waiting is worth."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from scaling.forecast.runtimes import RunTimes
 from scaling.model.jobs import Job, Shape
 from scaling.model.nodes import CordonState, NodeState
+from scaling.model.placement import INFLEXIBLE
 from scaling.model.tuning import Part
+from scaling.planner.allowance import Allowances
 from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto.demand_classes import DemandClass, SuitableSizes, UnlikeOptions
 from scaling.planner.policies.auto.supply import RunningJobs, jobs_on
@@ -20,6 +23,11 @@ class ForecastContext:
         self.context, self.groups, self.tuning = context, groups, context.policy.tuning
         self.now_s = context.now.timestamp()
         self.run_times = RunTimes(context.snapshot.forecasts, context.cache)
+        self.allowances = Allowances(context, self.run_times)
+        # The jobs that could wait, but that a backlog needs to start now.
+        self._pressed: set[str] = set()
+        # By the id of a job, which is kept so that no other takes its id: its latest start, and `free_until`.
+        self._allowed: dict[int, tuple[Job, datetime | None, datetime | None]] = {}
         self._sizes: dict[int, SuitableSizes] = {}
         self._unlike_options = UnlikeOptions()
         self._usual_node_prices: dict[bool, float] = {}
@@ -36,7 +44,7 @@ class ForecastContext:
         self.avoidable_groups = self.closable_groups - on_slurm
 
     def wait_price(self, job: Job) -> float:
-        """Dollars for an hour of this job's waiting. All jobs with GPUs count the same, as do all without."""
+        """Dollars for an hour of this job's waiting beyond `free_s`. Jobs with GPUs have one price, and others one."""
         settings = self.context.policy.auto
         if settings.wait_price_per_hour is not None:
             return settings.wait_price_per_hour
@@ -52,12 +60,67 @@ class ForecastContext:
         return sum(map(self.wait_price, sample)) / len(sample)
 
     def deadline(self, job: Job) -> datetime:
-        """Until when the job may be left to wait by choice. An evicted job's wait begins anew."""
+        """Until when the job may be left to wait by choice.
+
+        That is `auto.max_wait`, which begins anew after an eviction. What a job allows lengthens it or cuts it short.
+        """
         since = job.not_before or job.submitted_at
         evicted = self.context.snapshot.evicted_jobs.get(job.work_id or job.id)
         if evicted:
             since = max(evicted.at, since)
-        return since + self.context.policy.auto.max_wait
+        at_a_price = since + self.context.policy.auto.max_wait
+        _, latest_start, free_until = self._allowed_to(job)
+        if latest_start is None or free_until is None:
+            return at_a_price
+        if job.id in self._pressed:
+            return min(free_until, self.context.now)
+        return max(free_until, min(at_a_price, latest_start - timedelta(seconds=self._margin_s(job))))
+
+    def latest_start(self, job: Job) -> datetime | None:
+        return self._allowed_to(job)[1]
+
+    def free_until(self, job: Job) -> datetime | None:
+        """When the job needs a node at any price, so as not to be late; `None` if it allows nothing."""
+        return self._allowed_to(job)[2]
+
+    def free_s(self, job: Job) -> float:
+        """For how much longer the job's price of waiting is zero."""
+        until = self.free_until(job)
+        return 0 if until is None or job.id in self._pressed else max(until.timestamp() - self.now_s, 0)
+
+    def press(self, jobs: Sequence[Job]) -> None:
+        """Ends their free waiting, for this decision."""
+        self._pressed.update(job.id for job in jobs)
+
+    @property
+    def next_step_of_waits(self) -> datetime:
+        step_s = self.tuning.wait_step_s
+        return datetime.fromtimestamp((self.now_s // step_s + 1) * step_s, UTC)
+
+    def _allowed_to(self, job: Job) -> tuple[Job, datetime | None, datetime | None]:
+        if job.flexibility is INFLEXIBLE and not self.allowances.have_defaults:
+            return job, None, None
+        if id(job) not in self._allowed:
+            latest_start, until = self.allowances.latest_start(job), None
+            if latest_start is not None:
+                until_s = latest_start.timestamp() - self._margin_s(job) - self._eviction_margin_s(job, latest_start)
+                until = datetime.fromtimestamp(until_s // self.tuning.wait_step_s * self.tuning.wait_step_s, UTC)
+            self._allowed[id(job)] = job, latest_start, until
+        return self._allowed[id(job)]
+
+    def _margin_s(self, job: Job) -> float:
+        return self.tuning.margin_boots * self.sizes(job.shape).boot_s
+
+    def _eviction_margin_s(self, job: Job, latest_start: datetime) -> float:
+        """What one eviction can lose, so that a job which gets spot at the last can afford it, and then go elsewhere.
+
+        It takes at most half of the job's wait. One that stands to lose more is kept off spot by `node_cost`.
+        """
+        if not self.sizes(job.shape).has_spot:
+            return 0
+        run_time = self.run_times.of(job)
+        lost_s = min(job.checkpoint_s or math.inf, run_time.mean_s if run_time else self.tuning.unknown_run_s)
+        return min(lost_s, max((latest_start - job.submitted_at).total_seconds() / 2, 0))
 
     def sample(self, jobs: Sequence[Job]) -> Sequence[Job]:
         """A few of the jobs, evenly spread, from the youngest back."""

@@ -61,13 +61,29 @@ class Work:
     wait_price: float
     boot_s: float
     tuning: Tuning
+    # For a job that allows a wait: the waiting that costs nothing, and the delay that it can still bear in all once it
+    # has a node. The latter is `None` for any other job, and for one that is late already.
+    free_s: float = 0
+    slack_s: float | None = None
 
     @cached_property
     def mean_s(self) -> float:
         return sum(length_s * chance for length_s, chance in self.lengths)
 
     def waiting_cost(self, seconds: float) -> float:
-        return self.wait_price * seconds / 3600
+        return self.wait_price * max(seconds - self.free_s, 0) / 3600
+
+    def chance_to_be_late(self, uptime: Lifetime | None) -> float:
+        """That one eviction loses more than the job can bear. After a smaller loss, it can still go elsewhere."""
+        if uptime is None or self.slack_s is None:
+            return 0
+        bearable_s, late = self.slack_s - self.boot_s - self.tuning.refusal_s, 0.0
+        for length_s, chance in self.lengths:
+            # An eviction is as likely at any point between two checkpoints.
+            loses_more = min(max(1 - bearable_s / min(self.checkpoint_s, length_s), 0), 1)
+            if loses_more:
+                late += chance * loses_more * -math.expm1(-uptime.hazard(length_s))
+        return late
 
     def risk(self, uptime: Lifetime | None) -> Risk:
         """On a spot node whose zone has so long left to be up. A regular node has `None`."""
@@ -130,11 +146,14 @@ def node_cost(
     # An evicted job needs a new node, and its first request is likely to be refused.
     set_back_s = risk.lost_s + risk.evictions * (work.boot_s + refusal_s)
     per_second = slot_price / 3600
+    delay_s = max(set_back_s - risk.chance * (work.slack_s or 0), 0)
+    lateness = work.chance_to_be_late(uptime) * work.tuning.lateness_per_run * per_second * work.mean_s
     return Quote(
         run=per_second * work.mean_s,
         boot=per_second * work.boot_s,
         unused_room=per_second * unused_s,
-        eviction=per_second * set_back_s + work.waiting_cost(set_back_s),
+        eviction=per_second * set_back_s + work.wait_price * delay_s / 3600 + lateness,
         chance=max(chance, _LEAST_CHANCE),
-        per_refusal=work.waiting_cost(refusal_s),
+        # A refusal is never free, since it holds up the pool for other jobs too.
+        per_refusal=work.wait_price * refusal_s / 3600,
     )

@@ -100,7 +100,8 @@ class SpotRoom:
         run_time = self._forecast.run_times.of(job)
         length = bin_of(run_time.mean_s) if run_time else None
         evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
-        return length, job.checkpoint_s, evicted, self._forecast.deadline(job) <= self._context.now
+        is_overdue = self._forecast.deadline(job) <= self._context.now
+        return length, job.checkpoint_s, evicted, is_overdue, self._forecast.free_until(job)
 
     def _compare(self, shape: Shape, room: _Room, choice: LeastExpectedCost) -> str | None:
         safest = min(room.spot_options, key=lambda option: self._cost_on(shape, choice, option))

@@ -13,6 +13,7 @@ from scaling.planner.policies.auto.consolidation import Cordons, busiest_first, 
 from scaling.planner.policies.auto.deferral import Deferral, DeferralRule, wait_for_cheaper
 from scaling.planner.policies.auto.demand_classes import DemandClass
 from scaling.planner.policies.auto.forecast_context import ForecastContext
+from scaling.planner.policies.auto.free_waiting import FreeWaiting
 from scaling.planner.policies.auto.headroom import Headroom
 from scaling.planner.policies.auto.node_cost import node_cost
 from scaling.planner.policies.auto.spot_room import SpotRoom
@@ -33,6 +34,7 @@ class Auto(Strategy):
         self._unused_room = UnusedRoom(self._forecast, self._choices)
         self._dear = dear_nodes(self._forecast, self._choices)
         self._forecast.set_aside(self._dear)
+        self._free_waiting = FreeWaiting(self._forecast, self._choices)
         self._cordons: Cordons | None = None
 
     def weigh_room(self, jobs: Sequence[Job]) -> Sequence[Job]:
@@ -40,12 +42,18 @@ class Auto(Strategy):
             return jobs
         return SpotRoom(self._forecast, self._choices).weigh(jobs)
 
+    def plan_waits(self, job_groups: list[JobGroup]) -> list[JobGroup]:
+        return self._free_waiting.split(job_groups)
+
+    def too_late(self) -> Sequence[Job]:
+        return self._free_waiting.too_late
+
     def reopen_first(self, job_group: JobGroup) -> Sequence[SimulatedNode]:
         """An oversized node is left closed if the jobs would prolong it by more than their own size takes to come."""
         fitting = [
             sim_node
             for sim_node in self.context.cluster.closed_with_room(job_group.shape)
-            if sim_node in self._forecast.closed
+            if sim_node in self._forecast.closed and (not job_group.free_wait or job_group.free_wait.takes(sim_node))
         ]
         if not fitting:
             return []
@@ -63,6 +71,8 @@ class Auto(Strategy):
     def may_reopen(self, sim_node: SimulatedNode, job_group: JobGroup) -> bool:
         """A node that `reopen_first` passed over is still better than no node at all."""
         shape = job_group.shape
+        if job_group.free_wait and not job_group.free_wait.takes(sim_node):
+            return False
         if sim_node in self._dear:
             choice = self._choices.of_group(job_group)
             paid_for_s = self._forecast.running.busy_for_s(sim_node)
@@ -77,11 +87,16 @@ class Auto(Strategy):
         return self._unused_room.markup(packing)
 
     def scale_up(self, job_groups: Sequence[JobGroup], to_drain: Mapping[str, str]) -> Retention:
+        can_wait = [job_group for job_group in job_groups if job_group.free_wait]
+        job_groups = [job_group for job_group in job_groups if not job_group.free_wait]
+        self._free_waiting.buy_preferred(job_groups, self._buy)
+        job_groups = [job_group for job_group in job_groups if job_group.left]
         deferrals = self._deferrals(job_groups)
         # Results go to the oldest jobs first, so the deferred ones are held back until the rest have theirs.
         for job_group, deferral in deferrals:
             job_group.left -= deferral.copies
-        scale_up_cheapest(self.context, job_groups, self.groups, self._is_worth_hurrying, self.chooser, self.markup)
+        self._buy(job_groups)
+        self._free_waiting.buy(can_wait, self._buy)
         # A spare must not use up a limit that a real job is waiting under.
         is_crowded = any(job_group.left and self._is_at_a_limit(job_group.shape) for job_group in job_groups)
         for job_group, deferral in deferrals:
@@ -95,10 +110,14 @@ class Auto(Strategy):
         return timedelta(seconds=min(times_s)) if times_s else super().idle_time(sim_node, retention)
 
     def to_close(self, retention: Retention) -> Mapping[str, str]:
-        return self._cordons_for(retention).closed | {sim_node.name: why for sim_node, why in self._dear.items()}
+        dear = {sim_node.name: why for sim_node, why in self._dear.items()}
+        return self._cordons_for(retention).closed | self._free_waiting.to_close() | dear
 
     def to_avoid(self, retention: Retention) -> Mapping[str, str]:
         return self._cordons_for(retention).avoided
+
+    def _buy(self, job_groups: Sequence[JobGroup]) -> None:
+        scale_up_cheapest(self.context, job_groups, self.groups, self._is_worth_hurrying, self.chooser, self.markup)
 
     def _cordons_for(self, retention: Retention) -> Cordons:
         if self._cordons is None:
