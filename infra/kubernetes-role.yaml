@@ -58,7 +58,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [delete, create]
-  # Moving services off a closed node.
+  # Lifting the scheduling gate poolcast/placement, and saying why a pod is held. Not needed if no pod has that gate.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # Moving services off a closed node, and moving jobs that say poolcast/movable.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

@@ -17,13 +17,18 @@ from scaling.aks.api import AksApi, Document
 from scaling.aks.documents import GROUP_TAG, read_pool
 from scaling.config.fields import suggestion
 from scaling.model.nodes import CordonState
-from scaling.planner.wording import counted
-from scaling.workloads.source import Source, SourceError
+from scaling.planner.wording import counted, some_of
+from scaling.workloads.source import JobSteerer, Source, SourceError
 
 _WHILE_THE_APP_RUNS = (
     "no longer buys for the groups of released pools. Until you stop it, it still removes idle nodes from "
     "their other pools"
 )
+_LATER_JOBS = (
+    "Jobs that come later, and a Job's next pods, are held again: take the gate out of their templates, or keep the "
+    "app running with dry_run, which lets them all through"
+)
+_MAX_READINGS = 3
 
 _OUR_CORDONS = (CordonState.AVOIDED, CordonState.CLOSED, CordonState.DELETING)
 
@@ -41,6 +46,9 @@ class Wish:
 
 
 def release(editor: PoolEditor, schedulers: Sequence[Source], wish: Wish) -> Iterator[EditResult]:
+    # They come first, since a pool can take minutes and AKS may not answer at all.
+    if not wish.pools:
+        yield from release_held_jobs(schedulers, dry_run=editor.dry_run)
     pools = _pools(editor.aks)
     for name in wish.pools:
         if name not in pools:
@@ -55,6 +63,33 @@ def release(editor: PoolEditor, schedulers: Sequence[Source], wish: Wish) -> Ite
             yield _advice_on_made_pool(editor.resource_id, name, properties)
     if not wish.app_stopped:
         yield EditResult("the app", _WHILE_THE_APP_RUNS)
+
+
+def release_held_jobs(sources: Sequence[Source], *, dry_run: bool) -> Iterator[EditResult]:
+    for source in sources:
+        try:
+            if isinstance(source, JobSteerer):
+                yield _let_through(source, dry_run=dry_run)
+        except SourceError as error:
+            yield EditResult(source.name, f"jobs that Poolcast holds may stay held: {error}", ok=False)
+
+
+def _let_through(source: Source, *, dry_run: bool) -> EditResult:
+    """A job that changes between the reading and the write is passed over, so this reads until none is left."""
+    assert isinstance(source, JobSteerer)
+    released: dict[str, None] = {}
+    for _ in range(_MAX_READINGS):
+        now = datetime.now(UTC)
+        held = [job.id for job in source.read({}, now).jobs if job.is_held]
+        let_through = held if dry_run else source.let_through(now, lambda: None)
+        released |= dict.fromkeys(let_through)
+        if dry_run or set(held) <= set(let_through):
+            break
+    else:
+        return EditResult(source.name, f"still holds {some_of(held)}; run this again", ok=False)
+    if not released:
+        return EditResult(source.name, "no job is held by Poolcast")
+    return EditResult(source.name, f"let {counted(len(released), 'held job')} go: {some_of(released)}. {_LATER_JOBS}")
 
 
 def _pools(aks: AksApi) -> dict[str, Document]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from catalog.errors import InputError
 from scaling.adoption.autoscaler import Range
-from scaling.adoption.release import Wish, release
+from scaling.adoption.release import Wish, release, release_held_jobs
 from scaling.cli.arguments import KUBECONFIG
 from scaling.cli.connection import cluster_access
 from scaling.cli.handover import add_handover_arguments, configured_cluster, editor_for, report
@@ -17,8 +17,8 @@ from scaling.model.pools import MAX_NODES_PER_POOL
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "This restores each pool's autoscaler settings, lifts Poolcast's cordons and lists the pools that it "
-        "made. It deletes nothing, and runs as you. It exits with 1 if anything is left undone, and is safe "
-        "to run again."
+        "made. Unless pools are named, it first lets every held job go. It deletes nothing, and runs as you. It "
+        "exits with 1 if anything is left undone, and is safe to run again."
     )
     parser.add_argument(
         "pools",
@@ -53,10 +53,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also uncordon the nodes that Poolcast was about to delete; safe only once the app is stopped and "
         "its last cycle has ended",
     )
+    parser.add_argument(
+        "--held-jobs",
+        action="store_true",
+        help="only let the jobs that Poolcast holds go, unsteered; pools and nodes stay as they are",
+    )
     add_handover_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.held_jobs and (arguments.pools or arguments.app_stopped):
+        raise InputError("--held-jobs changes no pool or node, so it takes no pools and no --app-stopped")
     cluster = _cluster(arguments)
     wish = Wish(
         pools=list(dict.fromkeys(arguments.pools)),
@@ -66,6 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     access = cluster_access(cluster.resource_id, arguments)
     schedulers = access.schedulers(cluster, arguments.kubeconfig)
+    if arguments.held_jobs:
+        return report(release_held_jobs(schedulers, dry_run=arguments.dry_run), arguments)
     return report(release(editor_for(access, cluster, arguments), schedulers, wish), arguments)
 
 

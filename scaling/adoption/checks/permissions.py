@@ -78,7 +78,10 @@ def _of_the_app(review: ClusterReview, grants: list[Grant]) -> Iterator[Finding]
         problem = "the app may get the cluster's address, and reads no Kubernetes"
         yield Finding(Severity.WARNING, "unused-credentials", problem, "deploy with readKubernetes set to false")
     if has_kubernetes:
-        fix = "`kubectl auth can-i patch nodes --as PRINCIPAL_ID` should say yes; else apply infra/kubernetes-role.yaml"
+        fix = (
+            "`kubectl auth can-i patch nodes --as PRINCIPAL_ID` should say yes, and so should `patch pods -A`, by "
+            "which held pods are let go; else apply infra/kubernetes-role.yaml"
+        )
         yield unchecked("the app's role in Kubernetes, which was read as you", fix)
 
 

@@ -133,19 +133,31 @@ class Api:
 
     def delete(self, path: str, resource_version: str) -> bool:
         """Deletes an object unless it has changed or gone since it had this version."""
-        try:
-            self._call("DELETE", path, body={"preconditions": {"resourceVersion": resource_version}})
-        except RefusedError as error:
-            if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                return False
-            raise
-        return True
+        return self._call_if_unchanged("DELETE", path, {"preconditions": {"resourceVersion": resource_version}})
+
+    def evict(self, pod_path: str, preconditions: dict[str, str]) -> bool:
+        """Evicts a pod with its own grace period, unless it has gone or the preconditions no longer hold."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod_path.rpartition("/")[2]},
+            "deleteOptions": {"preconditions": preconditions},
+        }
+        return self._call_if_unchanged("POST", f"{pod_path}/eviction", eviction)
 
     def swap(self, path: str, resource_version: str, patch: dict[str, Any], *, dry_run: bool = False) -> bool:
         """Patches an object unless it has changed or gone since it had this version."""
-        metadata = {**patch.get("metadata", {}), "resourceVersion": resource_version}
+        body = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": resource_version}}
+        return self._call_if_unchanged("PATCH", path, body, {"dryRun": "All"} if dry_run else None)
+
+    def swap_by_steps(self, path: str, resource_version: str, operations: list[dict[str, Any]]) -> bool:
+        """Like `swap`, with a JSON patch, which can add to a list without having read all of its fields."""
+        version = {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version}
+        return self._call_if_unchanged("PATCH", path, [version, *operations])
+
+    def _call_if_unchanged(self, method: str, path: str, body: Any, query: dict[str, str] | None = None) -> bool:
         try:
-            self._call("PATCH", path, {"dryRun": "All"} if dry_run else None, body={**patch, "metadata": metadata})
+            self._call(method, path, query, body)
         except RefusedError as error:
             if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 return False
@@ -201,10 +213,11 @@ class Api:
     def _send(self, method: str, path: str, query: dict[str, str] | None, body: Any) -> Iterator["Response"]:
         from httpx2 import NetworkError, RemoteProtocolError
 
+        patch_type = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
         headers = {
             "Accept": "application/json",
             "Accept-Encoding": "gzip",
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "Content-Type": patch_type if method == "PATCH" else "application/json",
             "User-Agent": "poolcast",
         }
         try:

@@ -13,8 +13,9 @@ from scaling.workloads.kubernetes.documents import NodeDocument
 from scaling.workloads.source import SourceError
 
 CLOSING_TAINT = Taint("poolcast/closed", CordonState.CLOSED.value, "NoSchedule")
+AVOIDING_TAINT = Taint("poolcast/avoided", "true", "PreferNoSchedule")
 _TAINTS = {
-    CordonState.AVOIDED: Taint("poolcast/avoided", "true", "PreferNoSchedule"),
+    CordonState.AVOIDED: AVOIDING_TAINT,
     CordonState.CLOSED: CLOSING_TAINT,
     CordonState.DELETING: Taint(CLOSING_TAINT.key, CordonState.DELETING.value, CLOSING_TAINT.effect),
 }
@@ -35,7 +36,7 @@ def cordon_of(node: NodeDocument) -> CordonState:
     if node.spec.unschedulable or taints.keys() & _OTHERS_CLOSING_TAINTS:
         return CordonState.FOREIGN
     if CLOSING_TAINT.key not in taints:
-        return CordonState.AVOIDED if _TAINTS[CordonState.AVOIDED].key in taints else CordonState.OPEN
+        return CordonState.AVOIDED if AVOIDING_TAINT.key in taints else CordonState.OPEN
     return CordonState.DELETING if taints[CLOSING_TAINT.key] == CordonState.DELETING else CordonState.CLOSED
 
 

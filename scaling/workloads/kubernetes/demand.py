@@ -7,8 +7,10 @@ from datetime import timedelta
 
 from scaling.model.decision import Note
 from scaling.model.jobs import POD_SOURCE, Job
+from scaling.model.placement import INFLEXIBLE
 from scaling.model.reasons import ReasonCode
 from scaling.planner.wording import counted, some_of
+from scaling.workloads.kubernetes.flexibility import STARTS_AT_ONCE
 from scaling.workloads.kubernetes.gang_documents import PodGroup
 from scaling.workloads.kubernetes.gang_objects import template_key
 from scaling.workloads.kubernetes.gang_pools import GangPools
@@ -152,6 +154,7 @@ class Demand:
         if gang.running:
             text = f"is a gang that holds nodes for {len(gang.running)} of its pods while others wait"
             self.notes.append(Note(gang.key, text))
+            jobs = {job_id: _without_free_waiting(job) for job_id, job in jobs.items()}
         self._add(self._joined(gang, list(jobs.values())), gang.pod_group)
 
     def _add_beyond_minimum(self, gang: _Gang, jobs: list[Job], *, keeps_together: bool) -> None:
@@ -195,11 +198,16 @@ class Demand:
         return eviction_notice_for(pod, self._inventory) is not None if pod.node else self._is_unplaced(pod)
 
     def _is_unplaced(self, pod: Pod) -> bool:
+        if pod.has_our_gate:
+            return pod.is_held
         return pod.waiting and not pod.gated and pod.nominated_node not in self._rooms
 
     def _are_stuck(self, pods: Sequence[Pod]) -> bool:
-        """Whether the scheduler has found no room for them all, or will find none. If it will, the room is taken."""
-        if any(pod.node or pod.refusal is not None for pod in pods):
+        """Whether the scheduler has found no room for them all, or will find none. If it will, the room is taken.
+
+        A held pod is not the scheduler's yet, so the planner hears of it whether or not there is room.
+        """
+        if any(pod.node or pod.refusal is not None or pod.is_held for pod in pods):
             return True
         others = [pod for pod in pods if pod.scheduler != DEFAULT_SCHEDULER]
         if any(self._inventory.now - pod.created_at > _SCHEDULER_PATIENCE for pod in others):
@@ -219,12 +227,17 @@ class Demand:
         if refusal is None and group and group.status.phase == "Pending":
             refusal = "its PodGroup is Pending"
         obstacle = job.obstacle
-        if refusal is None and pod.scheduler != DEFAULT_SCHEDULER and not pod.expendable:
+        if refusal is None and pod.scheduler != DEFAULT_SCHEDULER and not (pod.expendable or pod.is_held):
             obstacle = f"waits for the scheduler {pod.scheduler}, which has not said that it lacks a node"
         elif not obstacle and "unbound immediate PersistentVolumeClaims" in (pod.refusal or ""):
             obstacle = "has a volume claim that is not bound, and no new node would bind it"
         refusal = refusal and refusal.partition(" preemption: ")[0][:_MAX_REFUSAL_LENGTH]
         return replace(job, obstacle=obstacle, refusal=refusal)
+
+
+def _without_free_waiting(job: Job) -> Job:
+    """For a member whose gang is paying for nodes already."""
+    return job if job.flexibility is INFLEXIBLE else replace(job, flexibility=STARTS_AT_ONCE)
 
 
 def _gang_key(pod: Pod) -> str | None:

@@ -31,6 +31,7 @@ class Owner(Document):
     api_version: Text = ""
     kind: Text
     name: Text = ""
+    uid: Text = ""
     controller: bool = False
 
 
@@ -106,8 +107,16 @@ class PodTerm(Document):
     mismatch_label_keys: tuple[Text, ...] = Field((), max_length=MAX_RULES)
 
 
+class WeightedTerm(Document):
+    weight: int = 1
+    preference: NodeTerm = Field(default_factory=NodeTerm)
+
+
 class NodeAffinity(Document):
     required: NodeSelector | None = Field(None, alias="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[WeightedTerm, ...] = Field(
+        (), alias="preferredDuringSchedulingIgnoredDuringExecution", max_length=MAX_ENTRIES
+    )
 
 
 class PodAffinity(Document):
@@ -226,7 +235,8 @@ class PodSpec(Document):
     topology_spread_constraints: tuple[TopologySpread, ...] = Field((), max_length=MAX_RULES)
     volumes: tuple[Volume, ...] = Field((), max_length=MAX_ENTRIES)
     resource_claims: tuple[ClaimSource, ...] = Field((), max_length=MAX_RULES)
-    scheduling_gates: tuple[Named, ...] = Field((), max_length=MAX_RULES)
+    # `needs.excess_of` has their limit. They are all read, so that our own can be lifted from any pod.
+    scheduling_gates: tuple[Named, ...] = ()
     scheduler_name: Text = "default-scheduler"
     runtime_class_name: Text = ""
     subdomain: Text = ""
@@ -236,6 +246,7 @@ class PodSpec(Document):
     priority: int = 0
     priority_class_name: Text = ""
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
 
 
 class Termination(Document):

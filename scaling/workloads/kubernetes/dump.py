@@ -17,6 +17,7 @@ from scaling.model.reasons import ReasonCode
 from scaling.workloads.kubernetes import admission, device_documents, documents, gang_documents
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.mending import is_past_a_limit, mended
+from scaling.workloads.kubernetes.owning_jobs import OwningJob
 from scaling.workloads.kubernetes.provisioning_documents import ProvisioningRequest
 from scaling.workloads.kubernetes.reading import report_on
 from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
@@ -75,6 +76,10 @@ def read_dump(
                 seen.add(key)
                 try:
                     inventory.add(parsed)
+                    if model is gang_documents.BatchJob:
+                        # A Job that was written by hand may lack a whole template, and still size its gang.
+                        with suppress(ValidationError):
+                            inventory.add(OwningJob.model_validate(_without_nulls(item)))
                 except InputError as error:
                     raise InputError(f"{place} ({kind} {parsed.metadata.name}): {error}") from None
     try:

@@ -11,7 +11,7 @@ DEADLINE = "poolcast/deadline"
 MOVABLE = "poolcast/movable"
 MAX_WAIT_S = 366 * 24 * 3600
 # A wait of 0 also keeps the default of its group or team from applying.
-_STARTS_AT_ONCE = Flexibility(max_wait_s=0)
+STARTS_AT_ONCE = Flexibility(max_wait_s=0)
 _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
 _TIME_WITH_OFFSET = re.compile(r"2[0-9]{3}-[0-9-]{5}[T ][0-9:.]{5,18}(Z|[+-][0-9:]{5})")
 _MAX_SHOWN_LENGTH = 40
@@ -31,7 +31,7 @@ def read_flexibility(marks: Mapping[str, str]) -> tuple[Flexibility, str | None]
             movable=_truth(marks.get(MOVABLE, "false")),
         )
     except ValueError as error:
-        return _STARTS_AT_ONCE, f"{error}, so it neither waits for a lower price nor is moved"
+        return STARTS_AT_ONCE, f"{error}, so it neither waits for a lower price nor is moved"
     return flexibility, None
 
 

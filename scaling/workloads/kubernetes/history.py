@@ -9,6 +9,7 @@ from scaling.model.jobs import Ending, JobRun
 from scaling.model.resources import Resources
 from scaling.workloads.kubernetes.demand import SOURCE
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.moved_pods import recalled
 from scaling.workloads.kubernetes.pods import Pod, Role
 from scaling.workloads.source import SourceMemory
 
@@ -39,7 +40,7 @@ def ended_runs(
             finished.append(key)
             if key not in recorded:
                 ending = Ending.FINISHED if pod.phase == "Succeeded" else Ending.FAILED
-                cut_short = pod.stop_by and ending is Ending.FAILED
+                cut_short = pod.is_disrupted or (pod.stop_by and ending is Ending.FAILED)
                 runs.append(
                     _run(_row(pod, identity_label, inventory), Ending.CANCELLED if cut_short else ending, pod.ended_at)
                 )
@@ -49,10 +50,11 @@ def ended_runs(
             # Its node restarted or fell silent. It has not ended.
             running[key] = was_running[key]
     seen_at = memory.get("seen_at", 0)
+    moved = {move.id for move in recalled(memory)}
     for key in sorted(was_running.keys() - running.keys() - set(finished)):
         # Workflow engines delete a pod as soon as it succeeds, and keep those that fail.
         row = was_running[key]
-        node, stopping = row[1], row[2]
+        node, stopping = row[1], row[2] or row[0] in moved
         ending = Ending.FAILED if node not in inventory.hosts else Ending.CANCELLED if stopping else Ending.FINISHED
         runs.append(_run(row, ending, _time(seen_at)))
     remembered: dict[str, Any] = {"finished": sorted(finished)} if finished else {}

@@ -13,8 +13,10 @@ from scaling.workloads.kubernetes.devices import DeviceObject, DeviceObjects
 from scaling.workloads.kubernetes.disruption_budgets import DisruptionBudget
 from scaling.workloads.kubernetes.gang_documents import GangObject
 from scaling.workloads.kubernetes.gang_objects import GangObjects
+from scaling.workloads.kubernetes.moved_pods import MovedPod
 from scaling.workloads.kubernetes.needs import Needs, excess_of, needs_of, unevaluated
 from scaling.workloads.kubernetes.nodes import Host, host_of
+from scaling.workloads.kubernetes.owning_jobs import OwningJob
 from scaling.workloads.kubernetes.pods import Pod, PodLike, announced_as, claims_of, trim
 from scaling.workloads.kubernetes.provisioning_documents import ProvisioningRequest
 from scaling.workloads.kubernetes.selectors import label_term
@@ -55,6 +57,9 @@ class ClusterObjects:
         self.admitted: dict[str, documents.Template] = {}
         self._written: dict[str, documents.Template] = {}
         self.requests: list[ProvisioningRequest] = []
+        # By namespace/name, and only where a pod has placement marks.
+        self.owning_jobs: dict[str, OwningJob] = {}
+        self.moves: list[MovedPod] = []
         # By kind and namespace/name.
         self._replica_owners: dict[tuple[str, str], documents.ReplicaOwner] = {}
         # Objects that are taken not to exist, each in words.
@@ -115,6 +120,8 @@ class ClusterObjects:
             self.admission.add(item)
         elif isinstance(item, ProvisioningRequest):
             self.requests.append(item)
+        elif isinstance(item, OwningJob):
+            self.owning_jobs[item.metadata.id] = item
 
     def trim(self, item: documents.PodDocument) -> Pod:
         """The pod may be kept for later readings, so it depends on no other object."""

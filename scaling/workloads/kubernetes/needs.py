@@ -9,6 +9,7 @@ from scaling.model.resources import Resources
 from scaling.workloads.kubernetes.affinity import PodRules, rules_of
 from scaling.workloads.kubernetes.documents import (
     MAX_ENTRIES,
+    MAX_RULES,
     Affinity,
     ClaimSource,
     DaemonPodSpec,
@@ -16,7 +17,7 @@ from scaling.workloads.kubernetes.documents import (
     PodSpec,
 )
 from scaling.workloads.kubernetes.mending import cut
-from scaling.workloads.kubernetes.selectors import equalities, node_terms
+from scaling.workloads.kubernetes.selectors import equalities, node_terms, preferred_terms
 
 OS_LABEL = "kubernetes.io/os"
 # Keys and values, over all of a pod's selectors, affinities and spreads.
@@ -52,13 +53,17 @@ def excess_of(spec: PodSpec) -> str | None:
         return f"has more than the limit of {MAX_SELECTOR_WORDS:,} keys and values in its affinities and spreads"
     if sum(1 for _ in _host_ports(spec)) > MAX_ENTRIES:
         return f"has more than the limit of {MAX_ENTRIES:,} host ports"
+    if len(spec.scheduling_gates) > MAX_RULES:
+        return f"has more than the limit of {MAX_RULES} scheduling gates"
     return None
 
 
 def needs_of(spec: PodSpec, resources: Resources, namespace: str, labels: Mapping[str, str]) -> Needs:
     selectors: list[tuple[Term, ...]] = [(equalities(spec.node_selector),)] if spec.node_selector else []
-    if spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required:
-        selectors.append(node_terms(spec.affinity.node_affinity.required))
+    node_affinity = spec.affinity.node_affinity if spec.affinity else None
+    if node_affinity and node_affinity.required:
+        selectors.append(node_terms(node_affinity.required))
+    preferred = preferred_terms(node_affinity) if node_affinity else ()
     tolerations = _tolerations(spec)
     rules = rules_of(spec, Constraints(selectors=tuple(selectors), tolerations=tolerations), namespace, labels)
     if rules and rules.required_labels:
@@ -68,7 +73,7 @@ def needs_of(spec: PodSpec, resources: Resources, namespace: str, labels: Mappin
         selectors += only_on(spec.os.name)
     return Needs(
         resources=resources,
-        constraints=Constraints(selectors=tuple(selectors), tolerations=tolerations),
+        constraints=Constraints(selectors=tuple(selectors), preferred=preferred, tolerations=tolerations),
         rules=rules,
         host_ports=tuple(_host_ports(spec)),
         mig_strategy=cut(next(_mig_strategies(spec), "")) if isinstance(spec, DaemonPodSpec) else "",
@@ -98,8 +103,10 @@ def _selector_words(spec: PodSpec) -> Iterator[int]:
             selectors += [term.label_selector, term.namespace_selector]
     for selector in filter(None, selectors):
         yield 2 * len(selector.match_labels) + sum(1 + len(each.values) for each in selector.match_expressions)
-    if affinity.node_affinity and affinity.node_affinity.required:
-        for node_term in affinity.node_affinity.required.node_selector_terms or ():
+    if affinity.node_affinity:
+        required = affinity.node_affinity.required
+        preferred = (each.preference for each in affinity.node_affinity.preferred)
+        for node_term in (*((required and required.node_selector_terms) or ()), *preferred):
             yield sum(1 + len(each.values) for each in (*node_term.match_expressions, *node_term.match_fields))
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from scaling.model.jobs import POD_SOURCE, Job, Shape
 from scaling.workloads.kubernetes.documents import Condition, Metadata
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.placement_marks import other_gates
 from scaling.workloads.kubernetes.pods import Pod, Role
 from scaling.workloads.kubernetes.shapes import PodShapes
 
@@ -25,7 +26,7 @@ class PodJobs:
         marks = {"labels": origin.labels | template.metadata.labels, "annotations": template.metadata.annotations}
         pod = self._inventory.pod_of_template(key, origin.model_copy(update=marks))
         job = self._job(pod, *self._shapes.of(self._inventory.templates[key]))
-        gates = [gate.name for gate in template.spec.scheduling_gates if not gate.name.startswith(_KUEUE_GATES)]
+        gates = [gate for gate in other_gates(template.spec) if not gate.startswith(_KUEUE_GATES)]
         if gates and not job.obstacle:
             why = f"its pods will wait behind the scheduling gate {gates[0]}, so no node is added for them"
             return replace(job, obstacle=why, held_back=True)
@@ -53,6 +54,7 @@ class PodJobs:
             time_limit_s=pod.time_limit_s,
             obstacle=blocked_reason,
             held_back=pod.expendable,
+            flexibility=pod.flexibility,
         )
 
 

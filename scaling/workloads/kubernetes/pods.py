@@ -9,12 +9,14 @@ from hashlib import blake2s
 from typing import Any
 
 from scaling.model.jobs import RunningJob
+from scaling.model.placement import INFLEXIBLE, Flexibility
 from scaling.workloads.kubernetes.documents import Metadata, PodDocument, PodSpec, PodStatus
 from scaling.workloads.kubernetes.membership import Membership, first_of, membership_of, positive, volcano_group
 from scaling.workloads.kubernetes.mending import cut
 from scaling.workloads.kubernetes.naming import job_name, service_name, work_id
 from scaling.workloads.kubernetes.needs import Needs
 from scaling.workloads.kubernetes.node_files import disposable_volumes, pin_by_files
+from scaling.workloads.kubernetes.placement_marks import PlacementMarks, other_gates, placement_marks
 from scaling.workloads.kubernetes.startup import Holdup, Rejection, holdup_of, rejection_of
 from scaling.workloads.kubernetes.successors import OWNER_KINDS
 from scaling.workloads.kubernetes.volumes import ADD_ONS, SAFE_TO_EVICT, ClaimUse
@@ -38,7 +40,7 @@ _CONSUMES = tuple(
 class Role(Enum):
     # A DaemonSet's pod or a mirror pod: it comes and goes with its node, unless `Pod.pin` says why not.
     DAEMON = auto()
-    # Runs to an end, and is never evicted.
+    # Runs to an end, and is evicted only if it says that it is movable.
     JOB = auto()
     # Runs until stopped. It may be evicted unless `Pod.pin` says why not.
     SERVICE = auto()
@@ -89,7 +91,12 @@ class Pod(PodLike):
     # Where the scheduler is making room for it.
     nominated_node: str
     scheduler: str
+    # Behind a gate that is not ours.
     gated: bool
+    # `None` for the many pods that say nothing of waiting or moving, and never had our gate.
+    placement: PlacementMarks | None = None
+    # It has been evicted or preempted, so however it ends, its run was cut short.
+    is_disrupted: bool = False
     # The scheduler's words if it has found no node, else `None`.
     refusal: str | None
     # Whether the scheduler has had a go at it, which may also have ended in an error.
@@ -131,6 +138,24 @@ class Pod(PodLike):
     @property
     def is_ready(self) -> bool:
         return bool(self.node) and self.phase != "Pending" and not (self.unready or self.stop_by or self.finished)
+
+    @property
+    def flexibility(self) -> Flexibility:
+        return self.placement.flexibility if self.placement else INFLEXIBLE
+
+    @property
+    def has_our_gate(self) -> bool:
+        return self.placement is not None and self.placement.gated_spec is not None
+
+    @property
+    def is_never_held(self) -> bool:
+        """No node would be bought for it, so there is nothing to hold it for."""
+        return self.role is Role.DAEMON or self.expendable or self.needs.blocked_reason is not None
+
+    @property
+    def is_held(self) -> bool:
+        """Our gate is all that keeps it from the scheduler."""
+        return self.has_our_gate and self.waiting and not (self.gated or self.is_never_held)
 
 
 def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, *, beside_slurm: bool) -> Pod:
@@ -178,7 +203,9 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         nominated_node=status.nominated_node_name,
         # One that was written by hand has no age, so it cannot be told whether its own scheduler has passed it over.
         scheduler=spec.scheduler_name if metadata.creation_timestamp else DEFAULT_SCHEDULER,
-        gated=bool(spec.scheduling_gates),
+        gated=bool(spec.scheduling_gates and other_gates(spec)),
+        placement=placement_marks(document, marks, _protection(metadata)),
+        is_disrupted=status.is_true("DisruptionTarget") if metadata.deletion_timestamp else False,
         refusal=sys.intern(scheduled.message) if scheduled and refused else None,
         was_tried=bool(scheduled and (refused or scheduled.reason == "SchedulerError")),
         priority=spec.priority,
@@ -239,6 +266,12 @@ def _role(metadata: Metadata, spec: PodSpec, gang: Membership | None, marks: Map
 
 def _safe_to_evict(metadata: Metadata) -> str:
     return metadata.annotations.get(SAFE_TO_EVICT, "").lower()
+
+
+def _protection(metadata: Metadata) -> str | None:
+    if forbids_disruption(metadata.annotations):
+        return DO_NOT_DISRUPT
+    return f"{SAFE_TO_EVICT}=false" if _safe_to_evict(metadata) == "false" else None
 
 
 def _pin(metadata: Metadata, role: Role, *, may_go: bool) -> str | None:

@@ -12,7 +12,7 @@ from scaling.workloads.kubernetes import documents
 from scaling.workloads.kubernetes.api import Api, RefusedError
 from scaling.workloads.kubernetes.cordons import node_path
 from scaling.workloads.kubernetes.inventory import ClusterObjects
-from scaling.workloads.kubernetes.listing import CLAIMS, NODES, PODS, VOLUMES, list_into
+from scaling.workloads.kubernetes.listing import CLAIMS, NODES, PODS, VOLUMES, list_into, pod_path
 from scaling.workloads.kubernetes.nodes import ASKED_TO_LEAVE, Host
 from scaling.workloads.kubernetes.occupancy import came_back, ignores_closing, keeps_node
 from scaling.workloads.kubernetes.pins import add_pins, is_ready_model_server
@@ -23,8 +23,6 @@ from scaling.workloads.source import Deregistration, SourceError
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # An older pod that has not taken a node it could have is kept off it by something else.
 _MAY_STILL_BIND = timedelta(minutes=5)
-# The budget allows no more for now, or the pod has gone or been replaced.
-_EVICTION_PUT_OFF = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 # Kubernetes deletes the pods of a Node that has been gone for 40 seconds. This many can be put back well before that.
 _DEREGISTERED_AT_ONCE = 100
 # A kubelet's status update also changes the Node's version, so a deletion that lost to one is tried again.
@@ -53,16 +51,11 @@ class NodeRemoval:
         if tolerant and not host.asked_to_leave and not self._annotate(node, ASKED_TO_LEAVE, " ".join(tolerant)):
             return
         for pod in pods:
-            eviction = {
-                "apiVersion": "policy/v1",
-                "kind": "Eviction",
-                "metadata": {"name": pod.name, "namespace": pod.namespace},
-                "deleteOptions": {"preconditions": {"uid": pod.uid}},
-            }
             try:
-                self._api.create(f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", eviction)
+                self._api.evict(pod_path(pod), {"uid": pod.uid})
             except RefusedError as error:
-                if error.status not in _EVICTION_PUT_OFF:
+                # The disruption budget allows no more for now.
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS:
                     raise
 
     def in_use(self, nodes: Collection[str], now: datetime) -> dict[str, str]:
@@ -201,7 +194,7 @@ def _may_yet_bind(pod: Pod, host: Host, now: datetime) -> bool:
     untried = not pod.was_tried and pod.scheduler == DEFAULT_SCHEDULER
     return pod.nominated_node == host.name or (
         ignores_closing(pod)
-        and not pod.gated
+        and not (pod.gated or pod.has_our_gate)
         and (untried or now - pod.created_at < _MAY_STILL_BIND)
         and host.allocatable.holds(pod.needs.resources) > 0
         and not pod.needs.constraints.mismatch_reason(host.profile, host.name)

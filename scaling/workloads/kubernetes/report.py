@@ -1,24 +1,38 @@
 """From a cluster's inventory to what the cycle is told."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from scaling.model.decision import Note
-from scaling.model.jobs import Job
+from scaling.model.jobs import Job, RunningJob
 from scaling.model.reasons import ReasonCode
 from scaling.model.topology import NodePods
 from scaling.planner.wording import some_of
 from scaling.workloads.kubernetes.demand import SOURCE, Demand
 from scaling.workloads.kubernetes.history import announced_pods, ended_runs
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.moved_pods import remembering
 from scaling.workloads.kubernetes.occupancy import Room, occupy
 from scaling.workloads.kubernetes.pod_jobs import PodJobs
 from scaling.workloads.kubernetes.pods import Pod
 from scaling.workloads.kubernetes.provisioning import Answer, consider_requests, foreseen_pods
 from scaling.workloads.kubernetes.rejections import find_rejecting_nodes
 from scaling.workloads.kubernetes.shapes import PodShapes
+from scaling.workloads.kubernetes.stand_ins import stand_ins
+from scaling.workloads.kubernetes.steerable_pods import SteerablePods
 from scaling.workloads.source import Report, SourceMemory
+
+
+@dataclass(frozen=True, slots=True)
+class GateReading:
+    """What steering by the gate needs of a reading."""
+
+    steerable: SteerablePods
+    # By id: those that were reported with a `Steering`.
+    jobs: Mapping[str, Job | RunningJob]
+    left_out: Sequence[Pod]
+    rooms: Collection[Room]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +41,7 @@ class EventTargets:
 
     pods: tuple[Pod, ...] = ()
     answers: tuple[Answer, ...] = ()
+    gate: GateReading | None = None
 
 
 def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label: str) -> tuple[Report, EventTargets]:
@@ -40,8 +55,14 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
     demand.gather(spoken_for={answer.request.metadata.id for answer in answers if answer.is_open})
     runs, of_runs = ended_runs(inventory, memory, identity_label)
     announced, of_announced = announced_pods(inventory, memory)
-    jobs = (*demand.jobs, *(job for answer in answers for job in answer.jobs))
+    steerable = SteerablePods(inventory)
+    of_pods = (*steerable.waiting(demand.jobs), *stand_ins(inventory, pod_jobs))
+    steered: dict[str, Job | RunningJob] = {job.id: job for job in of_pods if job.steering}
+    steered |= {job.id: job for job in steerable.mark_running(rooms.values()) if job.steering}
+    gate = GateReading(steerable, steered, steerable.left_out(steered), rooms.values())
+    jobs = (*of_pods, *(job for answer in answers for job in answer.jobs))
     unread = (*_unread(inventory), *_unread_devices(inventory, rooms.values()))
+    told = {"told": memory["told"]} if "told" in memory else {}
     report = Report(
         jobs=jobs,
         topology=_topology(jobs, rooms.values()) if shapes.has_topology else None,
@@ -52,14 +73,15 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
         announced=dict(Counter(announced) + demand.foreseen + foreseen_pods(inventory, answers)),
         notes=(
             *demand.notes,
+            *steerable.notes(gate.left_out),
             *(replace(note, code=ReasonCode.NOT_READ) for note in unread),
             *_shared_devices(inventory),
         ),
-        memory=of_runs | of_announced | of_rejections | ({"told": memory["told"]} if "told" in memory else {}),
+        memory=remembering(of_runs | of_announced | of_rejections | told, inventory.moves),
     )
     waiting = {job.id for job in demand.jobs}
     return report, EventTargets(
-        tuple(pod for pod in inventory.pods if pod.waiting and pod.id in waiting), tuple(answers)
+        tuple(pod for pod in inventory.pods if pod.waiting and pod.id in waiting), tuple(answers), gate
     )
 
 

@@ -1,9 +1,12 @@
 """Kubernetes' selectors, of nodes and of pods, as the model's requirements."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 
-from scaling.model.constraints import Requirement, Term
-from scaling.workloads.kubernetes.documents import Expression, LabelSelector, NodeSelector
+from scaling.model.constraints import HOSTNAME_LABEL, Requirement, Term
+from scaling.workloads.kubernetes.documents import Expression, LabelSelector, NodeAffinity, NodeSelector
+
+MAX_PREFERRED_TERMS = 10
 
 
 def equalities(labels: Mapping[str, str]) -> Term:
@@ -14,6 +17,14 @@ def node_terms(selector: NodeSelector) -> tuple[Term, ...]:
     """An empty term matches no node, where an empty `Term` would match all."""
     terms = (_term((*term.match_expressions, *term.match_fields)) for term in selector.node_selector_terms or ())
     return tuple(filter(None, terms))
+
+
+def preferred_terms(affinity: NodeAffinity) -> tuple[Term, ...]:
+    """The heaviest first. One that names nodes is left out, since no node that could be bought would meet it."""
+    heaviest = sorted(affinity.preferred, key=lambda each: -each.weight)
+    terms = (_term(each.preference.match_expressions) for each in heaviest if not each.preference.match_fields)
+    usable = (term for term in terms if term and all(each.key != HOSTNAME_LABEL for each in term))
+    return tuple(islice(usable, MAX_PREFERRED_TERMS))
 
 
 def label_term(selector: LabelSelector) -> Term:

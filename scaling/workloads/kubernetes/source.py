@@ -21,18 +21,29 @@ from scaling.workloads.kubernetes.device_documents import (
     ResourceClaimTemplate,
     ResourceSlice,
 )
-from scaling.workloads.kubernetes.events import News, news_for_running_pods, news_for_waiting_pods, tell_pods
+from scaling.workloads.kubernetes.events import (
+    News,
+    news_for_running_pods,
+    news_for_waiting_pods,
+    news_of_bad_annotations,
+    news_of_notes,
+    tell_pods,
+)
 from scaling.workloads.kubernetes.gang_lists import list_gang_objects
+from scaling.workloads.kubernetes.gate import Deeds, Gate
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.listing import CLAIMS, NODES, PODS, VOLUMES, list_into
+from scaling.workloads.kubernetes.moved_pods import recalled, remembering
 from scaling.workloads.kubernetes.nodes import Host
+from scaling.workloads.kubernetes.owning_jobs import OwningJobs
 from scaling.workloads.kubernetes.pods import Pod, Role
 from scaling.workloads.kubernetes.provisioning import answer_requests, is_ours_to_answer
 from scaling.workloads.kubernetes.provisioning_documents import ProvisioningRequest
 from scaling.workloads.kubernetes.reading import report_on
 from scaling.workloads.kubernetes.removal import NodeRemoval
 from scaling.workloads.kubernetes.report import EventTargets
-from scaling.workloads.kubernetes.steering import Means, steer_by
+from scaling.workloads.kubernetes.stand_ins import await_replacements
+from scaling.workloads.kubernetes.steering import Means, let_through_by, steer_by
 from scaling.workloads.kubernetes.successors import OWNER_KINDS
 from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
 from scaling.workloads.kubernetes.watch import WatchedList
@@ -63,10 +74,14 @@ class KubernetesSource:
         # As of the last reading, on which the plan rests.
         self._planned_pods: Sequence[Pod] = ()
         self._means: list[Means] = []
+        self._gate: Gate | None = None
+        self._deeds = Deeds()
+        self._owning_jobs = OwningJobs(self._api)
 
     def read(self, memory: SourceMemory, now: datetime) -> Report:
         self._event_targets = EventTargets()
-        self._means = []
+        self._means, self._gate = [], None
+        memory = remembering(memory, self._deeds.moves)
         inventory = self._new_inventory(now)
         inventory.pods = self._pods.read(inventory.trim, now)
         inventory.hosts = {host.name: host for host in self._nodes.read(inventory.host_of, now)}
@@ -78,6 +93,9 @@ class KubernetesSource:
         if self._settings.provisioning_requests:
             self._list_requests(inventory)
         # The other kinds are listed only while they can matter.
+        moves = recalled(memory)
+        inventory.owning_jobs |= self._owning_jobs.read(inventory.pods, afresh={move.job_id for move in moves})
+        await_replacements(inventory, moves)
         unlisted = list_gang_objects(inventory, partial(list_into, self._api, inventory, optional=True))
         inventory.admit_templates()
         services = [pod for pod in inventory.pods if pod.role is Role.SERVICE and not pod.finished]
@@ -92,12 +110,19 @@ class KubernetesSource:
         if any(each.needs.rules and each.needs.rules.reads_namespace_labels for each in everybody):
             self._list_if_allowed(inventory, "/api/v1/namespaces", documents.Namespace)
         self._list_devices(inventory, are_claimed=any(each.needs.device_claims for each in everybody))
-        if services:
+        if services or any(pod.flexibility.movable and not pod.finished for pod in inventory.pods):
             list_into(self._api, inventory, "/apis/policy/v1/poddisruptionbudgets", documents.Budget)
         report, self._event_targets = report_on(inventory, memory, self._identity_label)
         self._planned_pods = inventory.pods
+        assert self._event_targets.gate is not None
+        self._gate = Gate(self._api, self._event_targets.gate, self._deeds)
+        self._means.append(self._gate)
         for text in unlisted:
             report = replace(report, notes=(*report.notes, Note(SOURCE, text, ReasonCode.NOT_READ)))
+        if self._deeds.objection:
+            report = replace(
+                report, notes=(*report.notes, Note(SOURCE, self._deeds.objection, ReasonCode.HELD_TOO_LONG))
+            )
         why = self._pods.problem or self._nodes.problem
         if why:
             note = Note(SOURCE, f"lists everything at each cycle, which is slow, since it cannot watch: {why}")
@@ -131,20 +156,26 @@ class KubernetesSource:
         return steer_by(self._means, action, now, still_ours)
 
     def let_through(self, now: datetime, still_ours: Callable[[], None]) -> Sequence[str]:
-        return [job for means in self._means for job in means.let_through(now, still_ours)]
+        return let_through_by(self._means, now, still_ours)
 
     def tell(self, decision: Decision, report: Report, still_ours: Callable[[], None]) -> SourceMemory:
         results = {job: result for result in decision.results for job in result.jobs}
         event_targets = self._event_targets
+        news_of_deeds, self._deeds.news = self._deeds.news, []
+        if self._gate:
+            self._gate.let_left_out_through(still_ours)
         answer_requests(self._api, event_targets.answers, results, decision.at, still_ours)
-        memory = dict(report.memory)
+        memory = dict(remembering(report.memory, self._deeds.moves))
         news: list[News] = []
         if self._settings.events:
             news += news_for_running_pods(self._planned_pods, decision, report)
             news += news_for_waiting_pods(event_targets.pods, results)
+            news += (*news_of_deeds, *news_of_notes(self._planned_pods, decision))
+            news += news_of_bad_annotations(event_targets.gate.steerable.problems() if event_targets.gate else ())
         told = tell_pods(self._api, news, memory.pop("told", {}), decision.at, still_ours)
         if told:
             memory["told"] = told
+        self._deeds.moves.clear()
         return memory
 
     def _new_inventory(self, now: datetime) -> ClusterObjects:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol
 
 from scaling.model.decision import Action
-from scaling.workloads.source import JobSteerer
+from scaling.workloads.source import JobSteerer, SourceError
 
 
 class Means(JobSteerer, Protocol):
@@ -29,3 +29,17 @@ def steer_by(
         if own:
             refused |= means.steer(replace(action, placement=replace(action.placement, jobs=own)), now, still_ours)
     return refused | dict.fromkeys(unclaimed, "the last reading found no means to steer it")
+
+
+def let_through_by(all_means: Sequence[Means], now: datetime, still_ours: Callable[[], None]) -> list[str]:
+    """A means that fails does not keep the others' jobs held."""
+    jobs: list[str] = []
+    failures = []
+    for means in all_means:
+        try:
+            jobs += means.let_through(now, still_ours)
+        except SourceError as error:
+            failures.append(str(error))
+    if failures:
+        raise SourceError("; ".join(failures))
+    return jobs

@@ -7,6 +7,7 @@ from tests.adoption.estate import opened
 from tests.builders import D8
 from tests.rig import CLUSTER
 from tests.workloads.kubernetes.admission import denying_taints
+from tests.workloads.kubernetes.gated import GATE, gated_pod
 from tests.workloads.kubernetes.objects import node, pod
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -49,6 +50,23 @@ def test_our_marks_are_lifted_but_a_node_being_deleted_waits_for_the_app_to_stop
     assert release(estate, "--app-stopped").status == 0
     assert estate.cordons() == [CordonState.OPEN, CordonState.OPEN, CordonState.FOREIGN, CordonState.OPEN]
     assert plane.get("Node", estate.usable()[1])["spec"]["taints"] == [THEIRS]
+
+
+@pytest.mark.parametrize("words", [["--held-jobs"], ["--app-stopped"]])
+def test_every_held_pod_is_let_go_with_no_app(estate, plane, words):
+    def gates():
+        return {name: pod["spec"].get("schedulingGates") for name, pod in plane.all("Pod").items()}
+
+    theirs = {"name": "example.com/theirs"}
+    plane.create(gated_pod("held", "99"), gated_pod("twice", schedulingGates=[GATE, theirs]))
+    before = gates(), estate.cordons()
+    assert "default/held" in release(estate, "--dry-run", *words).out
+    assert gates() == before[0]
+
+    result = release(estate, *words)
+    assert (result.status, "let 2 held jobs go" in result.out) == (0, True)
+    assert gates() == {"held": None, "twice": [theirs]}
+    assert ((estate.cordons(), estate.writes()) == (before[1], [])) == (words == ["--held-jobs"])
 
 
 def test_the_soft_taint_is_lifted_too(estate, plane):

@@ -15,6 +15,7 @@ from scaling.workloads.kubernetes.events import MAX_EVENTS_A_CYCLE
 from scaling.workloads.source import SourceError
 from tests.components import ROOT
 from tests.workloads.kubernetes.control_plane import wait_for
+from tests.workloads.kubernetes.gated import gated_pod
 from tests.workloads.kubernetes.objects import (
     CHECK,
     TOLERATE_ALL,
@@ -281,7 +282,10 @@ def test_the_role_grants_exactly_what_is_used(plane, relay, monkeypatch):
         plane.patch("Pod", kind.lower(), {"spec": {"activeDeadlineSeconds": 3600}})
     plane.create(pod("claiming", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
     plane.create(pod("q", "99", affinity=apart_from("web", namespaceSelector={"matchLabels": {"tier": "prod"}})))
+    plane.create(gated_pod("held", "99"))
     source = plane.source(kubeconfig=relay.kubeconfig)
+    source.read({}, now())
+    assert source.let_through(now(), lambda: None) == ["default/held"]
     tell(source, {}, now())
     source.set_cordon("n", CordonState.CLOSED)
     source.evict("n")
