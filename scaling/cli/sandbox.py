@@ -28,6 +28,7 @@ from scaling.sandbox.azurite import Azurite
 from scaling.sandbox.controls import Controls, ask
 from scaling.sandbox.kubernetes import SimulatedKubernetes, serve_kubernetes
 from scaling.sandbox.replica import copy_cluster
+from scaling.sandbox.routes import serve_routes
 from scaling.sandbox.sandbox import open_sandbox
 from scaling.sandbox.scenery import BRISK_TIMINGS, CLUSTER, set_the_scene
 from scaling.simulation.pool_list import read_pool_documents
@@ -45,6 +46,8 @@ Nodes come in seconds here. In another terminal:
   poolcast adopt POOL --sandbox       (or check, release)
   poolcast sandbox fill-zone 2        (or exhaust-quota, evict, break-gpu, restore)
 
+The report:  {report}
+The metrics: {metrics}
 For your own code: JobClient.from_connection_string("{connection_string}")
 Ctrl-C stops it, and nothing is kept.
 """
@@ -124,7 +127,8 @@ def run(arguments: argparse.Namespace) -> int:
         if scene.cloudinfo is not None:
             sandbox.app.storage.blobs.write(CONFIG_CONTAINER, CLOUDINFO_BLOB, scene.cloudinfo.encode())
         stack.enter_context(announce_sandbox(sandbox.environ))
-        print(_WELCOME.format(scene=scene.description, connection_string=connection_string), flush=True)
+        urls = stack.enter_context(serve_routes(sandbox.host.http_functions))
+        print(_WELCOME.format(scene=scene.description, connection_string=connection_string, **urls), flush=True)
         narrator = Narrator(sandbox.app.storage.tables, scene.cluster, say)
         host = threading.Thread(target=sandbox.host.run, args=(stop,))
         host.start()

@@ -61,6 +61,8 @@ class FunctionHost:
     ) -> None:
         self.invocations: Counter[str] = Counter()  # by function name, failed ones included
         self.failures: Counter[str] = Counter()
+        # For `routes` to serve.
+        self.http_functions: list[Function] = []
         self._counting = threading.Lock()
         self._settings = QueueTriggerSettings.read(host_settings)
         self._timers: list[TimerTrigger] = []
@@ -68,7 +70,8 @@ class FunctionHost:
         self._poisoned_at_last_look: int | None = None
         for function in _index(app):
             if function.is_http_function():
-                continue  # nothing that the sandbox plays calls one
+                self.http_functions.append(function)
+                continue
             name = str(function.get_function_name())
             binding = _trigger_of(function)
             invoke = partial(self._invoke, name, function.get_user_function(), binding["name"])

@@ -3,6 +3,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from urllib.request import urlopen
 
 import pytest
 
@@ -53,6 +55,12 @@ def test_real_gpu_jobs_end_the_same_way(capsys):
     check_the_ending(capsys.readouterr().out, 12)
 
 
+def scrape(url):
+    time.sleep(1)
+    with urlopen(url) as reply:
+        return reply.read()
+
+
 def test_the_sandbox_stays_up_for_the_other_commands(tmp_path, monkeypatch, capsys):
     (tmp_path / f"azurite-{VERSION}").symlink_to(CACHE / f"azurite-{VERSION}")
     monkeypatch.setenv("POOLCAST_CACHE_DIR", str(tmp_path))
@@ -60,12 +68,14 @@ def test_the_sandbox_stays_up_for_the_other_commands(tmp_path, monkeypatch, caps
     command = [sys.executable, "-c", "import sys; from scaling.cli.main import main; sys.exit(main(['sandbox']))"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ) as sandbox:
         try:
+            metrics = next(line for line in sandbox.stdout if "The metrics" in line).split()[-1]
             next(line for line in sandbox.stdout if "Ctrl-C" in line)
-            assert main(["submit", "run-1", "--gpus", "1"]) == 0
+            assert main(["submit", "run-1", "--gpus", "1", "--team", "vision"]) == 0
             node = next(line for line in sandbox.stdout if "is ready" in line).split()[2]
             assert main(["submit", "run-1", "--event", "started", "--node", node]) == 0
             assert main(["scale", "gpu", "201"]) == main(["pause", "gpus"]) == main(["drain", "nobody"]) == 2
             assert main(["drain", node]) == 0
+            assert any(b'team="vision"' in scrape(metrics) for _ in range(60))
             assert main(["submit", "run-1", "--event", "finished"]) == 0
             assert "an operator ran `poolcast drain` on it" in next(
                 line for line in sandbox.stdout if f"remove {node}" in line
