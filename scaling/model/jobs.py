@@ -109,6 +109,8 @@ class Job:
     # What all attempts at this work go by, where each has an id of its own.
     work_id: str = ""
     flexibility: Flexibility = INFLEXIBLE
+    # A Deployment's pod, say. Somebody is waiting for it, so no default of its team or group makes it wait.
+    is_service: bool = False
     # `None` where the source has no means to steer it. A gang's members are steered together.
     steering: Steering | None = None
 

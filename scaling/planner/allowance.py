@@ -20,6 +20,8 @@ _SHARE_OF_RUNS = 0.99
 # A job of unknown length is taken to need this share of the time that it was given. What is left lets the first jobs
 # of a sweep end, and so tell how long the others take.
 _SHARE_NEEDED_IF_UNKNOWN = 0.9
+# A pod may state any limit, and a time must stay within the calendar.
+_LONGEST_RUN_S = 100 * 365 * 86400
 
 
 class Allowances:
@@ -57,7 +59,7 @@ class Allowances:
         """How long the job may lose in all. A default is only for a job that has said nothing itself."""
         if job.flexibility.max_wait_s is not None:
             return timedelta(seconds=job.flexibility.max_wait_s)
-        if job.flexibility.deadline is not None:
+        if job.flexibility.deadline is not None or (isinstance(job, Job) and job.is_service):
             return None
         of_team = self._context.policy.team_max_waits.get(job.team)
         if of_team is not None or not self._groups_have_defaults:
@@ -70,7 +72,7 @@ class Allowances:
         evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
         at_least_s = max(self.kept_s(job), evicted.longest_s if evicted else 0)
         if stated_s:
-            return max(stated_s, at_least_s)
+            return max(min(stated_s, _LONGEST_RUN_S), at_least_s)
         run_time = self._run_times.of(job, at_least_s)
         if run_time is not None and not run_time.is_outlived(at_least_s):
             return run_time.quantile(_SHARE_OF_RUNS, at_least_s)
@@ -82,8 +84,8 @@ class Allowances:
         """By its estimate, else its history, else its time limit; `None` if nothing is known."""
         run_time = self._run_times.of(job)
         if run_time is None or run_time.level is ForecastLevel.LIMIT:
-            return job.time_limit_s
-        return job.expected_runtime_s or run_time.quantile(0.5)
+            return job.time_limit_s and min(job.time_limit_s, _LONGEST_RUN_S)
+        return min(job.expected_runtime_s or run_time.quantile(0.5), _LONGEST_RUN_S)
 
     def kept_s(self, job: Job | RunningJob) -> float:
         """The work that the job is sure not to do again: up to a checkpoint of each evicted run, and this run's."""

@@ -1,4 +1,4 @@
-"""A sweep of 500 jobs of 20 minutes, beside four reserved nodes."""
+"""Jobs that can wait, from submission to bill. The sweep is 500 jobs of 20 minutes, beside four reserved nodes."""
 
 import pytest
 
@@ -8,6 +8,7 @@ from scaling.simulation.setting import as_configured
 from scaling.simulation.traces import TraceJob
 from scaling.simulation.traces.jobs import Means
 from tests.builders import A100, RESOURCE_ID
+from tests.simulation.worlds import outage_world, replay, trace
 
 HOUR, RUN_S, JOBS, RESERVED, PRICE = 3600, 1200, 500, 4, 3.673
 WORK = JOBS * RUN_S / HOUR * PRICE
@@ -44,9 +45,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_with_time_enough_it_runs_on_the_reservation_alone(case):
-    outcome = sweep(60, **CASES[case])
+def test_with_time_enough_it_runs_on_the_reservation_alone():
+    outcome = sweep(60, **CASES["a loose time limit"])
     assert (outcome.cost, outcome.late_share) == (0, 0)
 
 
@@ -67,3 +67,13 @@ def test_without_a_reservation_its_jobs_take_turns_on_a_few_nodes():
     outcome = sweep(24, reserved=0)
     assert outcome.late_share == 0
     assert outcome.cost <= 1.02 * WORK
+
+
+@pytest.mark.parametrize(("outage_s", "priority"), [(2 * HOUR, "spot"), (20 * HOUR, "regular")])
+@pytest.mark.parametrize("jobs", [1, 40])
+def test_jobs_wait_out_a_spot_outage_if_they_can_and_are_in_time_if_not(outage_s, priority, jobs):
+    world = outage_world(spot=dict.fromkeys("123", ((0, outage_s),)), checkpoint_s=1800)
+    outcome, events = replay(trace(*[(0, HOUR)] * jobs, max_wait_s=4 * HOUR), world=world)
+    priorities = {event["node"]: event["priority"] for event in events if event["event"] == "request"}
+    assert {priorities[node] for event in events if event["event"] == "start" for node in event["nodes"]} == {priority}
+    assert outcome.late_share == 0

@@ -83,7 +83,8 @@ class Backlog:
         jobs_worth_a_boot = self.tuning.short_job_boots * self.boot_s // self.run_s
         rounds_for_boots = np.minimum(jobs_worth_a_boot, np.ceil(shortfall / self.slots_a_job - _ROUNDING))
         by_boots = (rounds_for_boots > 1) & self._is_time_for(rounds_for_boots)
-        return np.where(by_limits | by_boots, shortfall, 0)
+        # Jobs that can get no node at all are told so now, while somebody can still do something about it.
+        return np.where(by_limits | by_boots | (allowed_slots == 0), shortfall, 0)
 
     def _is_time_for(self, rounds: Array) -> NDArray[np.bool_]:
         """Whether a new slot has only just the time to start so many jobs, with half a run to spare."""

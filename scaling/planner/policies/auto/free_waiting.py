@@ -17,7 +17,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from scaling.model.constraints import POOL_LABELS, Requirement
-from scaling.model.decision import SchedulingStatus
+from scaling.model.decision import SchedulingResult, SchedulingStatus
 from scaling.model.jobs import Job, JobLocation, Shape
 from scaling.model.reasons import ReasonCode
 from scaling.planner.policies.auto.cheapest_way import CheapestWay, preferred_shape
@@ -99,8 +99,10 @@ class FreeWaiting:
                 if wait.ask_at <= self._context.now:
                     paid[job_group] = _kept_to(job_group, job_group.left, wait.paid)
         _buy_parts(paid, buy)
+        results, first = self._context.results, len(self._context.results)
         for job_group in job_groups:
             self._record_waits(job_group)
+        results[first:] = _merged(results[first:])
 
     def to_close(self) -> dict[str, str]:
         """The nodes that cost money, and that a backlog of jobs which cannot be held would keep busy needlessly."""
@@ -263,6 +265,14 @@ def _turns(queue: Sequence[Entry], pace: Pace) -> Iterator[tuple[Entry, _Turn, i
                 yield entry, turn, copies
         if left:
             yield entry, _Turn.WAITS, left
+
+
+def _merged(results: Sequence[SchedulingResult]) -> list[SchedulingResult]:
+    """One result for each sentence, since each may be stored as a hold, and a sweep's jobs may differ in shape."""
+    jobs: dict[SchedulingResult, list[str]] = defaultdict(list)
+    for result in results:
+        jobs[replace(result, jobs=())] += result.jobs
+    return [replace(result, jobs=tuple(dict.fromkeys(ids))) for result, ids in jobs.items()]
 
 
 def _kept_to(job_group: JobGroup, copies: int, options: Collection[NodeOption]) -> JobGroup:

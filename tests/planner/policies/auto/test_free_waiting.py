@@ -100,6 +100,21 @@ def test_nobody_waits_for_spot_that_a_quota_rules_out():
     assert asked(gpus([patient()], quotas=[quota])) == {"regular": 1}
 
 
+@pytest.mark.parametrize("obstacle", [{"group": {"max_nodes": 0}}, {"embargoes": {"gpu": "its budget is spent"}}])
+def test_a_job_that_can_get_no_node_at_all_is_told_so_at_once(obstacle):
+    assert gpus([patient()], **obstacle).results[0].status is SchedulingStatus.BLOCKED
+
+
+def test_jobs_of_several_shapes_that_are_told_the_same_have_one_result():
+    (result,) = gpus([patient(shape(cpus=20, gib=gib, gpus=1)) for gib in (1, 2, 3)], holds=NO_SPOT).results
+    assert len(result.jobs) == 3
+
+
+def test_a_time_limit_that_runs_off_the_calendar_stops_no_decision():
+    endless = job(GPU, time_limit_s=10**12, flexibility=Flexibility(deadline=NOW + timedelta(hours=9)))
+    assert missed(gpus([endless]))[0] == [endless.id]
+
+
 def test_a_job_that_one_eviction_would_make_late_is_kept_off_spot():
     assert asked(gpus([patient(run_s=12 * HOUR, submitted_at=ago(hours=3.7))])) == {"regular": 1}
     # Once it is late, there is nothing left to protect.
