@@ -106,6 +106,7 @@ class JobRecord(SlurmRecord):
     start_time: Time = 0
     end_time: Time = 0
     last_sched_evaluation: Time = 0
+    deadline: Time = 0
     # In minutes.
     time_limit: Number = 0
     array_job_id: Number = 0

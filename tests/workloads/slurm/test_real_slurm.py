@@ -127,6 +127,22 @@ def test_sbatch_options_are_read_on_an_empty_cluster(slurm):
         assert not jobs.keys() & {"--dependency=afterok:1", "--hold"}
 
 
+def test_slurm_cancels_a_job_whose_limit_no_longer_fits_before_its_deadline(slurm):
+    slurm.join(MACHINE)
+    slurm.submit("--exclusive", script="sleep 60")
+    doomed = slurm.submit("--time=1", "--deadline=now+67")
+    with_minimum = slurm.submit("--time=60", "--time-min=1", "--deadline=now+600")
+    patient = slurm.submit("--time=60", "--deadline=now+10hours")
+    unlimited = slurm.submit("--deadline=now+10hours")
+    for source in sources(slurm):
+        allowed = {job.id: job.flexibility for job in source.read({}, now()).jobs}
+        assert abs(allowed[patient].deadline - now() - timedelta(hours=10)) < timedelta(minutes=1)
+        assert allowed[patient].max_wait_s == pytest.approx(8 * 3600, abs=5)
+        assert (allowed[with_minimum].max_wait_s, allowed[unlimited].max_wait_s) == (0, 0)
+    slurm.wait_until(lambda: slurm.state_of(doomed) == "DEADLINE")
+    assert slurm.state_of(with_minimum) == "PENDING"
+
+
 def test_marks_go_through_slurm_and_spare_an_administrators_drain(slurm):
     slurm.join(MACHINE)
     job = slurm.submit("--gres=gpu:1", script="sleep 60")
