@@ -30,6 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cluster = configured_cluster(arguments)
+    _, cluster = configured_cluster(arguments)
     editor = editor_for(cluster_access(cluster.resource_id, arguments), cluster, arguments)
     return report(adopt(editor, cluster, arguments.pools, label_only=arguments.label_only), arguments)

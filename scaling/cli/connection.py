@@ -26,12 +26,14 @@ def add_sandbox_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sandbox", action="store_true", help="use the running `poolcast sandbox`, and never Azure")
 
 
-def add_storage_argument(parser: argparse.ArgumentParser) -> None:
+def add_storage_argument(
+    parser: argparse.ArgumentParser, default: str = f"${STORAGE_VARIABLE}, else the running sandbox"
+) -> None:
     parser.add_argument(
         "--storage",
         metavar="ACCOUNT",
         help="the name of the app's storage account, reached with your `az login`, or a connection string "
-        f"(default: ${STORAGE_VARIABLE}, else the running sandbox)",
+        f"(default: {default})",
     )
 
 

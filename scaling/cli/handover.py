@@ -39,9 +39,11 @@ def add_handover_arguments(parser: argparse.ArgumentParser) -> None:
     add_sandbox_argument(parser)
 
 
-def configured_cluster(arguments: argparse.Namespace) -> Cluster:
+def configured_cluster(arguments: argparse.Namespace) -> tuple[str, Cluster]:
+    """With its name."""
     configuration = read_configuration(arguments.config or Path(CONFIG_BLOB))
-    return configuration.clusters[configuration.cluster_named(arguments.cluster)]
+    name = configuration.cluster_named(arguments.cluster)
+    return name, configuration.clusters[name]
 
 
 def editor_for(access: Access, cluster: Cluster, arguments: argparse.Namespace) -> PoolEditor:

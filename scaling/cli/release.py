@@ -1,14 +1,16 @@
 """`poolcast release`."""
 
 import argparse
+from itertools import chain
 from pathlib import Path
 
 from catalog.errors import InputError
 from scaling.adoption.autoscaler import Range
 from scaling.adoption.release import Wish, release, release_held_jobs
 from scaling.cli.arguments import KUBECONFIG
-from scaling.cli.connection import cluster_access
+from scaling.cli.connection import STORAGE_VARIABLE, add_storage_argument, cluster_access
 from scaling.cli.handover import add_handover_arguments, configured_cluster, editor_for, report
+from scaling.cli.release_submitters import release_submitters
 from scaling.config.clusters import Cluster, split_resource_id
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.model.pools import MAX_NODES_PER_POOL
@@ -58,13 +60,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="only let the jobs that Poolcast holds go, unsteered; pools and nodes stay as they are",
     )
+    add_storage_argument(parser, default=f"${STORAGE_VARIABLE}; without one, no submitter that waits is let go")
     add_handover_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.held_jobs and (arguments.pools or arguments.app_stopped):
         raise InputError("--held-jobs changes no pool or node, so it takes no pools and no --app-stopped")
-    cluster = _cluster(arguments)
+    name, cluster = _cluster(arguments)
     wish = Wish(
         pools=list(dict.fromkeys(arguments.pools)),
         listed=[pool for group in cluster.groups.values() for pool in group.pools],
@@ -73,12 +76,13 @@ def run(arguments: argparse.Namespace) -> int:
     )
     access = cluster_access(cluster.resource_id, arguments)
     schedulers = access.schedulers(cluster, arguments.kubeconfig)
+    submitters = () if arguments.pools else release_submitters(arguments, cluster.resource_id, name)
     if arguments.held_jobs:
-        return report(release_held_jobs(schedulers, dry_run=arguments.dry_run), arguments)
-    return report(release(editor_for(access, cluster, arguments), schedulers, wish), arguments)
+        return report(chain(release_held_jobs(schedulers, dry_run=arguments.dry_run), submitters), arguments)
+    return report(chain(release(editor_for(access, cluster, arguments), schedulers, wish), submitters), arguments)
 
 
-def _cluster(arguments: argparse.Namespace) -> Cluster:
+def _cluster(arguments: argparse.Namespace) -> tuple[str | None, Cluster]:
     if not arguments.resource_id:
         try:
             return configured_cluster(arguments)
@@ -90,7 +94,7 @@ def _cluster(arguments: argparse.Namespace) -> Cluster:
         split_resource_id(arguments.resource_id)
     except ValueError as error:
         raise InputError(f"--resource-id: {error}") from None
-    return Cluster.model_construct(resource_id=arguments.resource_id, groups={}, kubernetes=KubernetesSettings())
+    return None, Cluster.model_construct(resource_id=arguments.resource_id, groups={}, kubernetes=KubernetesSettings())
 
 
 def _limits(arguments: argparse.Namespace) -> Range | None:

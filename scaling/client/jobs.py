@@ -106,6 +106,7 @@ class JobClient:
     def request(self, job_id: str, **fields: Any) -> Ticket:
         """Submits a job that you will start only when its ticket says so. It takes the fields of a message."""
         ticket = self.ticket(job_id, **fields)
+        ticket.refresh()  # a missing right shows before a node is bought for the job
         ticket.submit()
         return ticket
 

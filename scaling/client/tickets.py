@@ -1,9 +1,9 @@
 """A submitter's side of the answers: waiting for one, and going on without it if the app has stopped."""
 
 import secrets
-import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from time import monotonic, sleep
 from typing import Any
 
 from azure.core.exceptions import AzureError, ClientAuthenticationError
@@ -69,7 +69,7 @@ class Ticket:
         """One look, for a submitter with a loop of its own: the answer `start`, or `None` while the job is held."""
         if self._has_given_up:
             return self.answer
-        self._refresh()
+        self.refresh()
         answer, now = self.answer, self._now()
         if answer and answer.verdict == "refused":
             raise InputError(f"job {answer.job_id} was refused: {answer.reason}")
@@ -100,18 +100,19 @@ class Ticket:
         ticket.submit()
         return ticket
 
-    def _move(self) -> Answer | None:
-        self._refresh()
-        answer = self.answer
-        if answer and answer.verdict == "move" and answer.expires_at and self._now() < answer.expires_at:
-            return answer
-        return None
-
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Reads `answer` again."""
         answer = Answer.parse(self._blob(answer_blob(self.reply_key)) or b"")
         if answer and answer.job_id != self._message.job_id:
             raise InputError("reply_key: it is another job's; make up a new one for each attempt")
         self.answer = answer or self.answer
+
+    def _move(self) -> Answer | None:
+        self.refresh()
+        answer = self.answer
+        if answer and answer.verdict == "move" and answer.expires_at and self._now() < answer.expires_at:
+            return answer
+        return None
 
     def _is_released(self) -> bool:
         released_at = self._blob(release_blob(self._message.cluster))
@@ -142,11 +143,11 @@ def _raise_unless_passing(error: AzureError) -> None:
 
 
 def _until_answered(look: Callable[[], Answer | None], timeout_s: float | None) -> Answer | None:
-    ends_at = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+    ends_at = monotonic() + (float("inf") if timeout_s is None else timeout_s)
     pause_s = _FIRST_PAUSE_S
     while True:
-        answer, left_s = look(), ends_at - time.monotonic()
+        answer, left_s = look(), ends_at - monotonic()
         if answer or left_s <= 0:
             return answer
-        time.sleep(min(pause_s, left_s))
+        sleep(min(pause_s, left_s))
         pause_s = min(pause_s * 1.5, _LONGEST_PAUSE_S)

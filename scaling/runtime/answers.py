@@ -76,19 +76,21 @@ def refuse(blobs: Blobs, message: Message, reason: str, now: datetime) -> None:
         blobs.swap(ANSWERS_CONTAINER, answer_blob(message.reply_key), _encoded(answer), None)
 
 
-def release_held_jobs(blobs: Blobs, cluster: str) -> list[str]:
+def release_held_jobs(blobs: Blobs, cluster: str, *, dry_run: bool = False) -> list[str]:
     """Tells every submitter that waits for the cluster to start, without the app. Returns the jobs that had a hold."""
     now = blobs.service_time(ANSWERS_CONTAINER)
-    # A message may leave its cluster out where there is only one.
-    for name in (release_blob(cluster), release_blob(None)):
-        blobs.write(ANSWERS_CONTAINER, name, now.isoformat().encode())
+    if not dry_run:
+        # A message may leave its cluster out where there is only one.
+        for name in (release_blob(cluster), release_blob(None)):
+            blobs.write(ANSWERS_CONTAINER, name, now.isoformat().encode())
     released = []
     for name in blobs.versions(ANSWERS_CONTAINER):
         hold = _answer_in(blobs, name)
         if hold and hold.verdict == "hold" and hold.cluster == cluster.lower():
-            # This wins over whatever a running app writes meanwhile, whose own next swap then fails.
             start = Answer(job_id=hold.job_id, cluster=hold.cluster, verdict="start", reason=_RELEASED, at=now)
-            blobs.write(ANSWERS_CONTAINER, name, _encoded(start))
+            if not dry_run:
+                # This wins over whatever a running app writes meanwhile, whose own next swap then fails.
+                blobs.write(ANSWERS_CONTAINER, name, _encoded(start))
             released.append(hold.job_id)
     return sorted(released)
 
