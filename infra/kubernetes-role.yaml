@@ -73,7 +73,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Answering Kueue. These four are not needed with `provisioning_requests: false`.
+  # Answering Kueue's ProvisioningRequests. These three are not needed with `provisioning_requests: false`.
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list]
@@ -84,8 +84,12 @@ rules:
     resources: [podtemplates]
     verbs: [list]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads]
+    resources: [admissionchecks, clusterqueues, resourceflavors, workloads]
     verbs: [list]
+  # Holding Workloads by Poolcast's own AdmissionCheck. Not needed without one.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status, workloads/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,6 +7,7 @@ meets a changed ETag. So pools are switched first, and only then are their nodes
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Protocol, runtime_checkable
 
 from catalog.errors import InputError
 from catalog.sizes import builtin_catalog
@@ -25,12 +26,20 @@ _WHILE_THE_APP_RUNS = (
     "their other pools"
 )
 _LATER_JOBS = (
-    "Jobs that come later, and a Job's next pods, are held again: take the gate out of their templates, or keep the "
-    "app running with dry_run, which lets them all through"
+    "Jobs that come later, and a Job's next pods, are held again: take the gate out of their templates and Poolcast's "
+    "check out of Kueue's queues, or keep the app running with dry_run, which lets them all through"
 )
 _MAX_READINGS = 3
 
 _OUR_CORDONS = (CordonState.AVOIDED, CordonState.CLOSED, CordonState.DELETING)
+
+
+@runtime_checkable
+class QueueMember(Protocol):
+    """A source whose scheduler has queues that ask Poolcast before they start a job."""
+
+    def leave_queues(self, *, dry_run: bool) -> Mapping[str, str | None]:
+        """By each such queue: why it still asks, or `None` if it no longer does."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +58,7 @@ def release(editor: PoolEditor, schedulers: Sequence[Source], wish: Wish) -> Ite
     # They come first, since a pool can take minutes and AKS may not answer at all.
     if not wish.pools:
         yield from release_held_jobs(schedulers, dry_run=editor.dry_run)
+        yield from _leave_queues(schedulers, dry_run=editor.dry_run)
     pools = _pools(editor.aks)
     for name in wish.pools:
         if name not in pools:
@@ -90,6 +100,21 @@ def _let_through(source: Source, *, dry_run: bool) -> EditResult:
     if not released:
         return EditResult(source.name, "no job is held by Poolcast")
     return EditResult(source.name, f"let {counted(len(released), 'held job')} go: {some_of(released)}. {_LATER_JOBS}")
+
+
+def _leave_queues(sources: Sequence[Source], *, dry_run: bool) -> Iterator[EditResult]:
+    for source in sources:
+        try:
+            outcomes = source.leave_queues(dry_run=dry_run) if isinstance(source, QueueMember) else {}
+        except SourceError as error:
+            yield EditResult(source.name, f"a ClusterQueue may still list Poolcast's check: {error}", ok=False)
+            continue
+        for queue, why_not in outcomes.items():
+            if why_not:
+                remedy = f"take the check out with `kubectl edit clusterqueue {queue}`"
+                yield EditResult(f"ClusterQueue {queue}", f"still waits for Poolcast: {why_not}; {remedy}", ok=False)
+            else:
+                yield EditResult(f"ClusterQueue {queue}", "Poolcast's check taken out; take it out of its manifest too")
 
 
 def _pools(aks: AksApi) -> dict[str, Document]:

@@ -63,12 +63,12 @@ class Demand:
         self._unread: dict[str, list[str]] = defaultdict(list)
 
     def gather(self, spoken_for: Collection[str]) -> None:
-        """`spoken_for` are the provisioning requests that stand for their pods, which so count only once."""
+        """`spoken_for` are the ids of the pods that a request or a Workload stands for, so that they count once."""
         gangs: dict[str, list[Pod]] = defaultdict(list)
         gated = 0
         for pod in self._inventory.pods:
             request = pod.provisioning_request and f"{pod.namespace}/{pod.provisioning_request}"
-            if not self._inventory.serves(pod.namespace) or request in spoken_for:
+            if not self._inventory.serves(pod.namespace) or pod.id in spoken_for:
                 continue
             gated += pod.waiting and pod.gated
             key = _gang_key(pod) or request

@@ -7,8 +7,15 @@ from pydantic import AliasChoices, Field
 
 from scaling.workloads.kubernetes.admission import PriorityClass
 from scaling.workloads.kubernetes.documents import Document, Object, ObjectStatus, Quantities
+from scaling.workloads.kubernetes.kueue_documents import (
+    AdmissionCheck,
+    ClusterQueue,
+    KueueObject,
+    KueueWorkload,
+    ResourceFlavor,
+)
 from scaling.workloads.kubernetes.mending import Text
-from scaling.workloads.kubernetes.provisioning_documents import Count, KueueWorkload
+from scaling.workloads.kubernetes.provisioning_documents import Count
 
 # Of one object: its tasks, replica specs or worker groups.
 MAX_ROLES = 256
@@ -214,7 +221,7 @@ class RayCluster(Workload):
         return roles
 
 
-GangObject = PodGroup | Workload | Queue | KueueWorkload
+GangObject = PodGroup | Workload | Queue | KueueObject
 
 # By kind and API group, since other projects have a Job or a Queue too.
 KINDS: dict[tuple[str, str], type[Object]] = {
@@ -225,5 +232,8 @@ KINDS: dict[tuple[str, str], type[Object]] = {
     ("MPIJob", "kubeflow.org"): KubeflowJob,
     ("RayCluster", "ray.io"): RayCluster,
     ("Workload", "kueue.x-k8s.io"): KueueWorkload,
+    ("AdmissionCheck", "kueue.x-k8s.io"): AdmissionCheck,
+    ("ResourceFlavor", "kueue.x-k8s.io"): ResourceFlavor,
+    ("ClusterQueue", "kueue.x-k8s.io"): ClusterQueue,
     ("PriorityClass", "scheduling.k8s.io"): PriorityClass,
 }

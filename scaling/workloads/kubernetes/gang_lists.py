@@ -9,9 +9,15 @@ from scaling.workloads.kubernetes.documents import Object
 from scaling.workloads.kubernetes.gang_documents import BatchJob, KubeflowJob, PodGroup, Queue, RayCluster, VolcanoJob
 from scaling.workloads.kubernetes.gang_objects import owner_kind
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.kueue_documents import (
+    KUEUE_VERSIONS,
+    AdmissionCheck,
+    ClusterQueue,
+    KueueWorkload,
+    ResourceFlavor,
+)
 from scaling.workloads.kubernetes.membership import JOBSET_NAME, Framework
 from scaling.workloads.kubernetes.provisioning import is_ours_to_answer
-from scaling.workloads.kubernetes.provisioning_documents import KueueWorkload
 
 
 def list_gang_objects(inventory: ClusterObjects, list_if_installed: Callable[..., None]) -> list[str]:
@@ -32,7 +38,7 @@ def list_gang_objects(inventory: ClusterObjects, list_if_installed: Callable[...
     problems = [f"could not list {name}, whose conversion webhook fails" for name in dict.fromkeys(unconverted)]
     if forbidden:
         names = ", ".join(dict.fromkeys(forbidden))
-        problems.append(f"may not list {names}, which size gangs; apply infra/kubernetes-role.yaml again")
+        problems.append(f"may not list {names}, which size gangs or hold them; apply infra/kubernetes-role.yaml again")
     return problems
 
 
@@ -61,11 +67,25 @@ def _wanted(inventory: ClusterObjects) -> Iterator[tuple[str, type[Object]]]:
         yield "/apis/batch/v1/jobs", BatchJob
     if Framework.RAY in frameworks:
         yield "/apis/ray.io/v1/rayclusters", RayCluster
+    yield from _wanted_of_kueue(inventory)
     if inventory.has_templates:
         yield "/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass
         yield "/api/v1/limitranges", LimitRange
         yield "/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass
-    if any(request.workload_id and is_ours_to_answer(request) for request in inventory.requests):
-        yield "/apis/kueue.x-k8s.io/v1beta2/workloads", KueueWorkload
-        if not inventory.gangs.kueue_workloads:
-            yield "/apis/kueue.x-k8s.io/v1beta1/workloads", KueueWorkload
+
+
+def _wanted_of_kueue(inventory: ClusterObjects) -> Iterator[tuple[str, type[Object]]]:
+    kueue = inventory.gangs.kueue
+    for version in KUEUE_VERSIONS:
+        if not kueue.checks:
+            yield f"/apis/{version}/admissionchecks", AdmissionCheck
+    if kueue.our_checks:
+        version = kueue.our_checks[0].api_version
+        yield f"/apis/{version}/workloads", KueueWorkload
+        if kueue.with_our_check():
+            yield f"/apis/{version}/resourceflavors", ResourceFlavor
+            yield f"/apis/{version}/clusterqueues", ClusterQueue
+    elif any(request.workload_id and is_ours_to_answer(request) for request in inventory.requests):
+        for version in KUEUE_VERSIONS:
+            if not kueue.workloads:
+                yield f"/apis/{version}/workloads", KueueWorkload

@@ -7,8 +7,9 @@ from pydantic import ValidationError
 
 from scaling.workloads.kubernetes.documents import Template
 from scaling.workloads.kubernetes.gang_documents import GangObject, KubeflowJob, PodGroup, Queue, VolcanoJob, Workload
+from scaling.workloads.kubernetes.kueue_documents import KueueObject
+from scaling.workloads.kubernetes.kueue_objects import KueueObjects
 from scaling.workloads.kubernetes.pods import Pod
-from scaling.workloads.kubernetes.provisioning_documents import KueueWorkload
 
 # By the kind of a PodGroup's owner: those whose controller may wait for room before it makes any pod.
 _PATIENT_OWNERS: dict[str, type[Workload]] = {"Job": VolcanoJob, "PyTorchJob": KubeflowJob, "MPIJob": KubeflowJob}
@@ -21,11 +22,11 @@ class GangObjects:
         self.coscheduling_groups: dict[str, PodGroup] = {}
         self.workloads: dict[tuple[type[Workload], str], Workload] = {}
         self.queues: dict[str, Queue] = {}
-        self.kueue_workloads: dict[str, KueueWorkload] = {}
+        self.kueue = KueueObjects()
 
     def add(self, item: GangObject) -> None:
-        if isinstance(item, KueueWorkload):
-            self.kueue_workloads[item.metadata.id] = item
+        if isinstance(item, KueueObject):
+            self.kueue.add(item)
         elif isinstance(item, PodGroup):
             (self.volcano_groups if item.is_volcanos else self.coscheduling_groups)[item.metadata.id] = item
         elif isinstance(item, Queue):
@@ -55,7 +56,8 @@ class GangObjects:
         return owner is None or owner.is_active
 
     def templates(self) -> Iterator[tuple[str, Template]]:
-        """Those of the groups that wait for room, each under its `template_key`."""
+        """Those of the groups that wait for room, each under its `template_key`, and those of Kueue's Workloads."""
+        yield from self.kueue.templates()
         for group in self.awaiting_room():
             owner = self.owner_of(group)
             if owner is None:

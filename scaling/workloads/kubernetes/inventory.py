@@ -13,6 +13,7 @@ from scaling.workloads.kubernetes.devices import DeviceObject, DeviceObjects
 from scaling.workloads.kubernetes.disruption_budgets import DisruptionBudget
 from scaling.workloads.kubernetes.gang_documents import GangObject
 from scaling.workloads.kubernetes.gang_objects import GangObjects
+from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.moved_pods import MovedPod
 from scaling.workloads.kubernetes.needs import Needs, excess_of, needs_of, unevaluated
 from scaling.workloads.kubernetes.nodes import Host, host_of
@@ -25,11 +26,12 @@ from scaling.workloads.kubernetes.successors import successor_requests
 from scaling.workloads.kubernetes.volume_documents import Claim, CsiNode, PersistentVolume, StorageClass
 from scaling.workloads.kubernetes.volumes import Volumes
 
-# Without one of these a node could look free, or a pod's reason would be untrue.
+# Without one of these a node could look free, a pod's reason would be untrue, or a Workload would be held for ever.
 _USED_DESPITE_A_FLAW = (
     documents.PodDocument,
     documents.NodeDocument,
     documents.PodTemplate,
+    KueueWorkload,
     Claim,
     PersistentVolume,
     documents.Budget,

@@ -5,12 +5,14 @@ from dataclasses import replace
 from scaling.model.jobs import POD_SOURCE, Job, Shape
 from scaling.workloads.kubernetes.documents import Condition, Metadata
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.placement_marks import other_gates
 from scaling.workloads.kubernetes.pods import Pod, Role
 from scaling.workloads.kubernetes.shapes import PodShapes
 
 # Kueue puts these on a template, and lifts them itself once it has admitted the pods.
 _KUEUE_GATES = "kueue.x-k8s.io/"
+_QUEUE_LABEL = "kueue.x-k8s.io/local-queue-name"
 
 
 class PodJobs:
@@ -56,6 +58,12 @@ class PodJobs:
             held_back=pod.expendable,
             flexibility=pod.flexibility,
         )
+
+
+def origin_in(workload: KueueWorkload, metadata: Metadata) -> Metadata:
+    """The pods of a Workload will belong to its owner, and Kueue will label them with their queue."""
+    labels = metadata.labels | {_QUEUE_LABEL: workload.spec.queue_name}
+    return metadata.model_copy(update={"labels": labels, "owner_references": workload.metadata.owner_references})
 
 
 def eviction_notice_for(pod: Pod, inventory: ClusterObjects) -> Condition | None:

@@ -112,6 +112,7 @@ class Pod(PodLike):
     # Its PodGroup, which names its queue.
     volcano_group: str | None
     provisioning_request: str | None
+    kueue_workload: str | None
     # Each of its claims on a template, with the ResourceClaim that was made for it.
     generated_claims: tuple[tuple[str, str], ...] = ()
     # Why its kubelet would not admit it. Such a pod never ran.
@@ -204,7 +205,7 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         # One that was written by hand has no age, so it cannot be told whether its own scheduler has passed it over.
         scheduler=spec.scheduler_name if metadata.creation_timestamp else DEFAULT_SCHEDULER,
         gated=bool(spec.scheduling_gates and other_gates(spec)),
-        placement=placement_marks(document, marks, _protection(metadata)),
+        placement=placement_marks(document, marks, protection_of(metadata)),
         is_disrupted=status.is_true("DisruptionTarget") if metadata.deletion_timestamp else False,
         refusal=sys.intern(scheduled.message) if scheduled and refused else None,
         was_tried=bool(scheduled and (refused or scheduled.reason == "SchedulerError")),
@@ -217,6 +218,7 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         gang=gang,
         volcano_group=volcano_group(marks),
         provisioning_request=first_of(marks, _CONSUMES),
+        kueue_workload=marks.get("kueue.x-k8s.io/workload"),
         generated_claims=tuple((each.name, each.resource_claim_name) for each in status.resource_claim_statuses),
         rejection=rejection_of(status),
         holdup=holdup_of(status),
@@ -268,7 +270,7 @@ def _safe_to_evict(metadata: Metadata) -> str:
     return metadata.annotations.get(SAFE_TO_EVICT, "").lower()
 
 
-def _protection(metadata: Metadata) -> str | None:
+def protection_of(metadata: Metadata) -> str | None:
     if forbids_disruption(metadata.annotations):
         return DO_NOT_DISRUPT
     return f"{SAFE_TO_EVICT}=false" if _safe_to_evict(metadata) == "false" else None

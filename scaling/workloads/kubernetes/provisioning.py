@@ -7,6 +7,7 @@
 | does not, and only checks        | buys nothing                                     | the same; Failed on noRetry |
 | is Provisioned                   | keeps the room booked for the pods yet to come   |                             |
 | has its pods, or its time is up  | lets the room go                                 | BookingExpired              |
+| has a Workload that we hold      | waits for our check, which stands for its pods   | not Provisioned, and why    |
 | timed out behind another check   | lets the room go, and waits for that check       | not Provisioned, and why    |
 
 Kueue counts an expired booking as a failed attempt, and deactivates a Workload at the fourth. A request that stops
@@ -27,27 +28,26 @@ from scaling.model.decision import SchedulingResult, SchedulingStatus
 from scaling.model.jobs import MAX_GANG_MEMBERS, Job
 from scaling.planner.wording import some_of
 from scaling.workloads.kubernetes.api import Api, RefusedError
-from scaling.workloads.kubernetes.bookings import book
+from scaling.workloads.kubernetes.bookings import book, selecting, without_arrived
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.occupancy import Room
-from scaling.workloads.kubernetes.pod_jobs import PodJobs, eviction_notice_for
+from scaling.workloads.kubernetes.pod_jobs import PodJobs, eviction_notice_for, origin_in
 from scaling.workloads.kubernetes.pods import Pod
-from scaling.workloads.kubernetes.provisioning_documents import KueueWorkload, ProvisioningRequest
+from scaling.workloads.kubernetes.provisioning_documents import MAX_POD_SETS, ProvisioningRequest
+from scaling.workloads.kubernetes.turns import in_turns
 
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 CHECK = "check-capacity.autoscaling.x-k8s.io"
 _EXPIRES_AFTER = timedelta(days=7)
 # A request may be made a moment before its templates.
 _TEMPLATE_GRACE = timedelta(minutes=2)
-# As many as the custom resource definition allows.
-MAX_POD_SETS = 32
 # Each is a call of its own. The rest are written by later cycles.
 MAX_ANSWERS_A_CYCLE = 100
-_MAX_MESSAGE_LENGTH = 1000
+MAX_MESSAGE_LENGTH = 1000
 # A policy or a schema may refuse the answer to one request, and let the others through.
-_OF_ONE_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+OF_ONE_OBJECT = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _BEHIND_CHECKS = "AdmissionChecksArePending"
-_QUEUE_LABEL = "kueue.x-k8s.io/local-queue-name"
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +102,13 @@ def consider_requests(inventory: ClusterObjects, pod_jobs: PodJobs, rooms: Mappi
     return answers
 
 
+def pods_spoken_for(inventory: ClusterObjects, answers: Sequence[Answer]) -> set[str]:
+    """The ids of the pods that an open request stands for. One at our gate must be heard of, to be admitted."""
+    still_open = {answer.request.metadata.id for answer in answers if answer.is_open}
+    naming = (pod for pod in inventory.pods if pod.provisioning_request and not pod.is_held)
+    return {pod.id for pod in naming if f"{pod.namespace}/{pod.provisioning_request}" in still_open}
+
+
 def foreseen_pods(inventory: ClusterObjects, answers: Sequence[Answer]) -> Counter[str]:
     """By announced job, the pods that do not exist yet and that a request has room for or is buying it for."""
     foreseen: Counter[str] = Counter()
@@ -133,16 +140,22 @@ class _Requests:
 
     def answer(self, request: ProvisioningRequest, consumers: list[Pod]) -> Answer:
         now, provisioned = self._inventory.now, request.status.condition("Provisioned")
+        workload, kueue = self._workload_of(request), self._inventory.gangs.kueue
+        holding = [state.name for state in kueue.our_states(workload) if state.state != "Ready"] if workload else []
+        if workload and holding and not workload.status.is_true("Admitted"):
+            return _behind_checks(request, holding)
         jobs = self._jobs(request)
-        # A pod on a node that is being evicted will need room again.
-        arrived = [pod for pod in consumers if pod.node and not eviction_notice_for(pod, self._inventory)]
+        # A pod on a node that is being evicted will need room again. One at our gate is a job, and has its own.
+        arrived = [
+            pod for pod in consumers if pod.is_held or (pod.node and not eviction_notice_for(pod, self._inventory))
+        ]
         if provisioned and provisioned.status == "True":
             since = provisioned.last_transition_time or _made_at(request, now)
             if now - since >= self._inventory.settings.booking_time:
                 return self._time_is_up(request)
             if isinstance(jobs, str):
                 return Answer(request, is_open=False)
-            return self._keep_booking(request, _less(jobs, arrived), consumers)
+            return self._keep_booking(request, without_arrived(jobs, arrived), consumers)
         age = now - _made_at(request, now)
         if age >= _EXPIRES_AFTER:
             return _ended(request, "Failed", "Expired", "it was not provisioned in 7 days")
@@ -154,7 +167,7 @@ class _Requests:
             others = [check for check in pending if f"{request.workload_id}-{check}" not in self._names]
             if others:
                 return _behind_checks(request, others)
-        return self._look_for_room(request, _less(jobs, arrived))
+        return self._look_for_room(request, without_arrived(jobs, arrived))
 
     def _time_is_up(self, request: ProvisioningRequest) -> Answer:
         pending = self._pending_checks(request)
@@ -166,7 +179,7 @@ class _Requests:
         return _ended(request, "BookingExpired", "CapacityReservationTimeExpired", "its pods did not come in time")
 
     def _workload_of(self, request: ProvisioningRequest) -> KueueWorkload | None:
-        return self._inventory.gangs.kueue_workloads.get(request.workload_id or "")
+        return self._inventory.gangs.kueue.workloads.get(request.workload_id or "")
 
     def _pending_checks(self, request: ProvisioningRequest) -> list[str]:
         """Those that its Workload waits for besides its own. Kueue names a request WORKLOAD-CHECK-ATTEMPT."""
@@ -208,7 +221,9 @@ class _Requests:
 
     def _book(self, request: ProvisioningRequest, jobs: list[Job], *, in_part: bool = False) -> bool:
         by_pool = request.spec.provisioning_class_name == ATOMIC
-        return book(request.metadata.id, jobs, self._rooms, by_pool=by_pool, in_part=in_part)
+        return book(
+            f"the ProvisioningRequest {request.metadata.id}", jobs, self._rooms, by_pool=by_pool, in_part=in_part
+        )
 
     def _jobs(self, request: ProvisioningRequest) -> list[Job] | str:
         """One job for each pod set, with the marks that its pods will have; or why they cannot be made."""
@@ -217,19 +232,19 @@ class _Requests:
             return f"it has {len(pod_sets):,} pod sets, and may have at most {MAX_POD_SETS}"
         if sum(max(pod_set.count, 0) for pod_set in pod_sets) > MAX_GANG_MEMBERS:
             return f"it may have at most {MAX_GANG_MEMBERS:,} pods"
-        # Its pods will belong to the Workload's owner, and Kueue will label them with their queue.
-        owners, labels = metadata.owner_references, metadata.labels
         workload = self._workload_of(request)
-        if workload:
-            owners, labels = workload.metadata.owner_references, labels | {_QUEUE_LABEL: workload.spec.queue_name}
-        origin = metadata.model_copy(update={"labels": labels, "owner_references": owners})
+        origin = origin_in(workload, metadata) if workload else metadata
+        # A request does not say which of its Workload's pod sets each of its own is.
+        selectors = list(self._inventory.gangs.kueue.our_selectors(workload).values()) if workload else []
+        selector = selectors[0] if selectors and all(each == selectors[0] for each in selectors) else {}
         jobs = []
         for position, pod_set in enumerate(pod_sets):
             key = f"{metadata.namespace}/{pod_set.pod_template_ref.name}"
             if key not in self._inventory.templates:
                 return f"its PodTemplate {pod_set.pod_template_ref.name} does not exist"
             job_id = f"{metadata.namespace}/provisioningrequest/{metadata.name}/{position}"
-            jobs.append(replace(self._pod_jobs.of_template(key, origin), id=job_id, count=pod_set.count))
+            job = selecting(self._pod_jobs.of_template(key, origin), selector)
+            jobs.append(replace(job, id=job_id, count=pod_set.count))
         return jobs
 
 
@@ -246,22 +261,6 @@ def _made_at(request: ProvisioningRequest, now: datetime) -> datetime:
     return request.metadata.creation_timestamp or now
 
 
-def _less(jobs: list[Job], arrived: Sequence[Pod]) -> list[Job]:
-    """The pod sets without the pods that have come. A pod does not name its set, so its size has to tell."""
-    counts = [job.count for job in jobs]
-    for pod in arrived:
-        size = pod.needs.resources
-        # The set of its very size is the likeliest, and then one with as many GPUs. Among equals it is the first.
-        likeness = {
-            position: (job.shape.resources == size, job.shape.resources.gpus == size.gpus)
-            for position, job in enumerate(jobs)
-            if counts[position] > 0
-        }
-        if likeness:
-            counts[max(likeness, key=likeness.__getitem__)] -= 1
-    return [replace(job, count=count) for job, count in zip(jobs, counts, strict=True) if count > 0]
-
-
 def answer_requests(
     api: Api,
     answers: Sequence[Answer],
@@ -270,23 +269,21 @@ def answer_requests(
     still_ours: Callable[[], None],
 ) -> None:
     """Writes the conditions that have changed. A write that loses to another is made again by the next cycle."""
-    # Namespaces take turns, so that one with thousands of requests delays no other's answer.
-    due, turns = [], Counter[str]()
+    due = []
     for answer in answers:
         condition = answer.condition or _from_results([results.get(job.id) for job in answer.jobs])
         conditions = _changed_conditions(answer.request, condition, now)
         if conditions:
-            turns[answer.request.metadata.namespace] += 1
-            due.append((turns[answer.request.metadata.namespace], answer.request, conditions))
+            due.append((answer.request, conditions))
     refusal = None
-    for _, request, conditions in sorted(due, key=lambda entry: entry[0])[:MAX_ANSWERS_A_CYCLE]:
+    for request, conditions in in_turns(due, lambda entry: entry[0].metadata.namespace)[:MAX_ANSWERS_A_CYCLE]:
         metadata = request.metadata
         path = f"/apis/{request.api_version}/namespaces/{metadata.namespace}/provisioningrequests/{metadata.name}"
         still_ours()
         try:
             api.swap(f"{path}/status", metadata.resource_version, {"status": {"conditions": conditions}})
         except RefusedError as error:
-            if error.status not in _OF_ONE_REQUEST:
+            if error.status not in OF_ONE_OBJECT:
                 raise
             refusal = error
     if refusal:
@@ -300,7 +297,7 @@ def _changed_conditions(
     stored = {each.type: each for each in request.status.conditions}
     changed = {}
     for new in filter(None, (None if "Accepted" in stored else _ACCEPTED, condition)):
-        old, message = stored.get(new.type), new.message[:_MAX_MESSAGE_LENGTH]
+        old, message = stored.get(new.type), new.message[:MAX_MESSAGE_LENGTH]
         if old is None or (old.status, old.reason, old.message) != (str(new.status), new.reason, message):
             since = old.last_transition_time if old and old.status == str(new.status) else None
             changed[new.type] = _condition(replace(new, message=message), since or now, request.metadata.generation)

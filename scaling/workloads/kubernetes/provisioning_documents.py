@@ -1,4 +1,4 @@
-"""The fields that Poolcast reads of ProvisioningRequests, and of the Kueue Workloads that own them."""
+"""The fields that Poolcast reads of ProvisioningRequests."""
 
 from typing import Annotated
 
@@ -9,8 +9,8 @@ from scaling.workloads.kubernetes.mending import Text
 
 # Kubernetes counts in 32 bits, but a custom resource's schema need not say so.
 Count = Annotated[int, Field(ge=-(2**31), lt=2**31)]
-# Kueue allows eight.
-_MAX_CHECKS = 64
+# As many as a request's custom resource definition allows. A Workload's allows fewer.
+MAX_POD_SETS = 32
 
 
 class PodSet(Document):
@@ -34,20 +34,3 @@ class ProvisioningRequest(Object):
         """The Kueue Workload that it was made for, if it was."""
         owner = self.metadata.owner
         return f"{self.metadata.namespace}/{owner.name}" if owner and owner.kind == "Workload" else None
-
-
-class AdmissionCheck(Named):
-    state: Text = ""
-
-
-class KueueWorkloadSpec(Document):
-    queue_name: Text = ""
-
-
-class KueueWorkloadStatus(ObjectStatus):
-    admission_checks: tuple[AdmissionCheck, ...] = Field((), max_length=_MAX_CHECKS)
-
-
-class KueueWorkload(Object):
-    spec: KueueWorkloadSpec = Field(default_factory=KueueWorkloadSpec)
-    status: KueueWorkloadStatus = Field(default_factory=KueueWorkloadStatus)

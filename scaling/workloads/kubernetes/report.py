@@ -12,11 +12,12 @@ from scaling.planner.wording import some_of
 from scaling.workloads.kubernetes.demand import SOURCE, Demand
 from scaling.workloads.kubernetes.history import announced_pods, ended_runs
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.kueue_demand import KueueDemand, Standing
 from scaling.workloads.kubernetes.moved_pods import remembering
 from scaling.workloads.kubernetes.occupancy import Room, occupy
 from scaling.workloads.kubernetes.pod_jobs import PodJobs
 from scaling.workloads.kubernetes.pods import Pod
-from scaling.workloads.kubernetes.provisioning import Answer, consider_requests, foreseen_pods
+from scaling.workloads.kubernetes.provisioning import Answer, consider_requests, foreseen_pods, pods_spoken_for
 from scaling.workloads.kubernetes.rejections import find_rejecting_nodes
 from scaling.workloads.kubernetes.shapes import PodShapes
 from scaling.workloads.kubernetes.stand_ins import stand_ins
@@ -42,6 +43,7 @@ class EventTargets:
     pods: tuple[Pod, ...] = ()
     answers: tuple[Answer, ...] = ()
     gate: GateReading | None = None
+    workloads: Sequence[Standing] = ()
 
 
 def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label: str) -> tuple[Report, EventTargets]:
@@ -51,16 +53,20 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
     of_rejections = find_rejecting_nodes(inventory, rooms, memory)
     pod_jobs = PodJobs(inventory, shapes, identity_label)
     answers = consider_requests(inventory, pod_jobs, rooms)
+    steerable = SteerablePods(inventory)
+    marked = steerable.mark_running(rooms.values())
+    # After that, since a running pod that has passed both our check and our gate is moved by the check.
+    kueue = KueueDemand(inventory, pod_jobs, rooms, answers)
+    kueue.gather()
     demand = Demand(inventory, shapes, rooms, pod_jobs)
-    demand.gather(spoken_for={answer.request.metadata.id for answer in answers if answer.is_open})
+    demand.gather(spoken_for=pods_spoken_for(inventory, answers) | kueue.spoken_for)
     runs, of_runs = ended_runs(inventory, memory, identity_label)
     announced, of_announced = announced_pods(inventory, memory)
-    steerable = SteerablePods(inventory)
     of_pods = (*steerable.waiting(demand.jobs), *stand_ins(inventory, pod_jobs))
     steered: dict[str, Job | RunningJob] = {job.id: job for job in of_pods if job.steering}
-    steered |= {job.id: job for job in steerable.mark_running(rooms.values()) if job.steering}
+    steered |= {job.id: job for job in marked if job.steering}
     gate = GateReading(steerable, steered, steerable.left_out(steered), rooms.values())
-    jobs = (*of_pods, *(job for answer in answers for job in answer.jobs))
+    jobs = (*of_pods, *kueue.jobs, *(job for answer in answers for job in answer.jobs))
     unread = (*_unread(inventory), *_unread_devices(inventory, rooms.values()))
     told = {"told": memory["told"]} if "told" in memory else {}
     report = Report(
@@ -70,9 +76,10 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
         lists_every_node=True,
         daemons=tuple(shapes.of(daemon)[0] for daemon in inventory.daemons),
         runs=tuple(runs),
-        announced=dict(Counter(announced) + demand.foreseen + foreseen_pods(inventory, answers)),
+        announced=dict(Counter(announced) + demand.foreseen + kueue.foreseen + foreseen_pods(inventory, answers)),
         notes=(
             *demand.notes,
+            *kueue.notes,
             *steerable.notes(gate.left_out),
             *(replace(note, code=ReasonCode.NOT_READ) for note in unread),
             *_shared_devices(inventory),
@@ -81,7 +88,7 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
     )
     waiting = {job.id for job in demand.jobs}
     return report, EventTargets(
-        tuple(pod for pod in inventory.pods if pod.waiting and pod.id in waiting), tuple(answers), gate
+        tuple(pod for pod in inventory.pods if pod.waiting and pod.id in waiting), tuple(answers), gate, kueue.standings
     )
 
 

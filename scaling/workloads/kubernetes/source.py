@@ -32,6 +32,8 @@ from scaling.workloads.kubernetes.events import (
 from scaling.workloads.kubernetes.gang_lists import list_gang_objects
 from scaling.workloads.kubernetes.gate import Deeds, Gate
 from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.kueue_check import KueueCheck
+from scaling.workloads.kubernetes.kueue_release import leave_cluster_queues
 from scaling.workloads.kubernetes.listing import CLAIMS, NODES, PODS, VOLUMES, list_into
 from scaling.workloads.kubernetes.moved_pods import recalled, remembering
 from scaling.workloads.kubernetes.nodes import Host
@@ -74,13 +76,14 @@ class KubernetesSource:
         # As of the last reading, on which the plan rests.
         self._planned_pods: Sequence[Pod] = ()
         self._means: list[Means] = []
+        self._check: KueueCheck | None = None
         self._gate: Gate | None = None
         self._deeds = Deeds()
         self._owning_jobs = OwningJobs(self._api)
 
     def read(self, memory: SourceMemory, now: datetime) -> Report:
         self._event_targets = EventTargets()
-        self._means, self._gate = [], None
+        self._means, self._gate, self._check = [], None, None
         memory = remembering(memory, self._deeds.moves)
         inventory = self._new_inventory(now)
         inventory.pods = self._pods.read(inventory.trim, now)
@@ -110,13 +113,18 @@ class KubernetesSource:
         if any(each.needs.rules and each.needs.rules.reads_namespace_labels for each in everybody):
             self._list_if_allowed(inventory, "/api/v1/namespaces", documents.Namespace)
         self._list_devices(inventory, are_claimed=any(each.needs.device_claims for each in everybody))
-        if services or any(pod.flexibility.movable and not pod.finished for pod in inventory.pods):
+        may_move = any(pod.flexibility.movable and not pod.finished for pod in inventory.pods)
+        if services or may_move or inventory.gangs.kueue.may_have_movable:
             list_into(self._api, inventory, "/apis/policy/v1/poddisruptionbudgets", documents.Budget)
         report, self._event_targets = report_on(inventory, memory, self._identity_label)
         self._planned_pods = inventory.pods
         assert self._event_targets.gate is not None
         self._gate = Gate(self._api, self._event_targets.gate, self._deeds)
-        self._means.append(self._gate)
+        rooms = list(self._event_targets.gate.rooms)
+        self._check = KueueCheck(
+            self._api, inventory.gangs.kueue, self._event_targets.workloads, rooms, self._deeds.moves
+        )
+        self._means = [self._check, self._gate]
         for text in unlisted:
             report = replace(report, notes=(*report.notes, Note(SOURCE, text, ReasonCode.NOT_READ)))
         if self._deeds.objection:
@@ -158,6 +166,9 @@ class KubernetesSource:
     def let_through(self, now: datetime, still_ours: Callable[[], None]) -> Sequence[str]:
         return let_through_by(self._means, now, still_ours)
 
+    def leave_queues(self, *, dry_run: bool) -> Mapping[str, str | None]:
+        return leave_cluster_queues(self._api, dry_run=dry_run)
+
     def tell(self, decision: Decision, report: Report, still_ours: Callable[[], None]) -> SourceMemory:
         results = {job: result for result in decision.results for job in result.jobs}
         event_targets = self._event_targets
@@ -175,6 +186,8 @@ class KubernetesSource:
         told = tell_pods(self._api, news, memory.pop("told", {}), decision.at, still_ours)
         if told:
             memory["told"] = told
+        if self._check:
+            self._check.tell(results, decision.at, still_ours)
         self._deeds.moves.clear()
         return memory
 

@@ -49,6 +49,9 @@ _GLOBAL = {
     "DeviceClass": "resource.k8s.io/v1",
     "ResourceSlice": "resource.k8s.io/v1",
     "RuntimeClass": "node.k8s.io/v1",
+    "ClusterQueue": "kueue.x-k8s.io/v1beta2",
+    "AdmissionCheck": "kueue.x-k8s.io/v1beta2",
+    "ResourceFlavor": "kueue.x-k8s.io/v1beta2",
 }
 _LASTING = {
     "Namespace": "v1",
@@ -120,7 +123,8 @@ class ControlPlane:
         name, names = f"{_plural(kind)}.{group}", {"kind": kind, "plural": _plural(kind)}
         if not self.get("CustomResourceDefinition", name):
             metadata = {"name": name, "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}}
-            spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+            scope = "Namespaced" if kind in _NAMESPACED else "Cluster"
+            spec = {"group": group, "scope": scope, "names": names, "versions": [served]}
             self.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
             wait_for(lambda: self.call("GET", _path(kind)).ok, f"the kind {kind}")
 

@@ -8,6 +8,14 @@ from tests.builders import D8
 from tests.rig import CLUSTER
 from tests.workloads.kubernetes.admission import denying_taints
 from tests.workloads.kubernetes.gated import GATE, gated_pod
+from tests.workloads.kubernetes.kueue_objects import (
+    WORKLOAD,
+    check,
+    cluster_queue,
+    create_with_status,
+    flavor,
+    workload,
+)
 from tests.workloads.kubernetes.objects import node, pod
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -67,6 +75,28 @@ def test_every_held_pod_is_let_go_with_no_app(estate, plane, words):
     assert (result.status, "let 2 held jobs go" in result.out) == (0, True)
     assert gates() == {"held": None, "twice": [theirs]}
     assert ((estate.cordons(), estate.writes()) == (before[1], [])) == (words == ["--held-jobs"])
+
+
+def test_no_later_workload_waits_for_our_check(estate, plane, tmp_path):
+    def listed():
+        strategies = (each["spec"].get("admissionChecksStrategy") for each in plane.all("ClusterQueue").values())
+        return [each and [rule["name"] for rule in each["admissionChecks"]] for each in strategies]
+
+    for kind in ("AdmissionCheck", "ClusterQueue", "ResourceFlavor", "Workload"):
+        plane.define(kind)
+    plane.create(check(), flavor(), cluster_queue("a"), cluster_queue("b", ["theirs", "poolcast"]))
+    create_with_status(plane, workload())
+    assert release(estate, "--held-jobs").status == 0
+    assert plane.get("Workload", WORKLOAD)["status"]["admissionChecks"][0]["state"] == "Ready"
+
+    result = release(estate, "--app-stopped")  # with the app's role, which may not change a queue
+    assert (result.status, "kubectl edit clusterqueue a" in result.out) == (1, True)
+    (tmp_path / "kubeconfig").write_text(plane.kubeconfig({"token": plane.admin_token}))
+    release(estate, "--app-stopped", "--dry-run")
+    release(estate, "--held-jobs")
+    assert listed() == [["poolcast"], ["theirs", "poolcast"]]
+    assert release(estate, "--app-stopped").status == 0
+    assert listed() == [None, ["theirs"]]
 
 
 def test_the_soft_taint_is_lifted_too(estate, plane):

@@ -16,6 +16,7 @@ from scaling.workloads.source import SourceError
 from tests.components import ROOT
 from tests.workloads.kubernetes.control_plane import wait_for
 from tests.workloads.kubernetes.gated import gated_pod
+from tests.workloads.kubernetes.kueue_objects import check, create_with_status, workload
 from tests.workloads.kubernetes.objects import (
     CHECK,
     TOLERATE_ALL,
@@ -277,6 +278,9 @@ def test_the_role_grants_exactly_what_is_used(plane, relay, monkeypatch):
     add_service(plane, "web", "n")
     plane.create(*asked(9), *disk("d", "1"), pod("p", volumes=mounting("d")))
     add_gangs(plane)
+    for kind in ("AdmissionCheck", "Workload"):
+        plane.define(kind)
+    create_with_status(plane, check(), workload())
     for kind in ("ReplicaSet", "StatefulSet"):
         add_service(plane, kind.lower(), "n", meta=owned_by(kind, "web"), labels={"app": "resized"})
         plane.patch("Pod", kind.lower(), {"spec": {"activeDeadlineSeconds": 3600}})

@@ -1,0 +1,75 @@
+"""Whether the running pods of a Kueue Workload can be moved. Kueue stops all of them or none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from scaling.model.jobs import Job
+from scaling.model.placement import Destination, Steering
+from scaling.model.pools import Priority
+from scaling.workloads.kubernetes.destinations import SPOT_LABEL
+from scaling.workloads.kubernetes.disruption_budgets import DisruptionBudgets
+from scaling.workloads.kubernetes.documents import Template
+from scaling.workloads.kubernetes.inventory import ClusterObjects
+from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
+from scaling.workloads.kubernetes.kueue_objects import pod_set_key
+from scaling.workloads.kubernetes.occupancy import Room
+from scaling.workloads.kubernetes.pods import Pod, protection_of
+
+
+class KueueMoves:
+    def __init__(self, inventory: ClusterObjects, rooms: Mapping[str, Room]) -> None:
+        self._inventory, self._rooms = inventory, rooms
+
+    def offer(self, workload: KueueWorkload, job: Job, running: Sequence[Pod]) -> str | None:
+        """Completes the running jobs of a Workload that says it is movable, and returns why it must stay, if it must.
+
+        `job` is the Workload's. Its shape lacks our selector, as that of the next attempt will.
+        """
+        template = self._inventory.admitted[pod_set_key(workload, 0)]
+        objection = next(self._objections(workload, template, job, running), None)
+        for pod in running:
+            room = self._rooms[pod.node]
+            is_spot = room.host.profile.label_sets[0].get(SPOT_LABEL) == "spot"
+            steering = Steering(admitted_to=Destination(priority=Priority.SPOT if is_spot else Priority.REGULAR))
+            for position, before in enumerate(room.running):
+                if before.id == pod.id:
+                    room.running[position] = replace(
+                        before,
+                        shape=job.shape if workload.batch_job else before.shape,
+                        gang=job.gang,
+                        flexibility=job.flexibility,
+                        grace_s=template.spec.termination_grace_period_seconds,
+                        steering=None if objection else steering,
+                        immovable_because=objection,
+                    )
+        return objection
+
+    def _objections(
+        self, workload: KueueWorkload, template: Template, job: Job, running: Sequence[Pod]
+    ) -> Iterator[str]:
+        if not workload.batch_job:
+            yield "of Kueue's Workloads, only a Job is known to go on after an eviction with no retry used up"
+        if len(running) != job.count:
+            yield "not all pods of its Workload are running, and Kueue would place them all afresh"
+        for pod in running:
+            mark = (pod.placement and pod.placement.protected_by) or protection_of(template.metadata)
+            if mark:
+                yield f"it is marked {mark}"
+            # Kueue's eviction would pay a disruption budget no heed.
+            of_budgets = self._budgets.objection_to_evicting(pod)
+            if of_budgets:
+                yield f"it {of_budgets}"
+        queues = self._inventory.gangs.kueue.queues
+        own = queues.get(workload.status.admission.cluster_queue) if workload.status.admission else None
+        if own is None:
+            yield "its ClusterQueue was not read, so it might lose its quota"
+            return
+        # An evicted Workload goes to the back of its queue, and the queues of a cohort borrow each other's quota.
+        cohort = [queue for queue in queues.values() if own.spec.cohort and queue.spec.cohort == own.spec.cohort]
+        if any(queue.status.pending_workloads for queue in (own, *cohort)):
+            yield "other Workloads wait for quota, and would take its own"
+
+    @cached_property
+    def _budgets(self) -> DisruptionBudgets:
+        return DisruptionBudgets(self._inventory.budgets, self._inventory.pods)

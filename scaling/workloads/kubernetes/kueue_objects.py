@@ -1,0 +1,115 @@
+"""A cluster's Kueue objects, and the templates of the Workloads that name our AdmissionCheck."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from scaling.workloads.kubernetes.documents import TaintRule, Template
+from scaling.workloads.kubernetes.flexibility import MOVABLE
+from scaling.workloads.kubernetes.kueue_documents import (
+    AdmissionCheck,
+    CheckState,
+    ClusterQueue,
+    KueueObject,
+    KueueWorkload,
+    PodSet,
+    ResourceFlavor,
+)
+
+CONTROLLER_NAME = "poolcast/placement"
+_OUR_MARKS = "poolcast/"
+
+
+class KueueObjects:
+    def __init__(self) -> None:
+        # By namespace/name.
+        self.workloads: dict[str, KueueWorkload] = {}
+        # By name.
+        self.checks: dict[str, AdmissionCheck] = {}
+        self.flavors: dict[str, ResourceFlavor] = {}
+        self.queues: dict[str, ClusterQueue] = {}
+
+    def add(self, item: KueueObject) -> None:
+        if isinstance(item, AdmissionCheck):
+            self.checks[item.metadata.name] = item
+        elif isinstance(item, ResourceFlavor):
+            self.flavors[item.metadata.name] = item
+        elif isinstance(item, ClusterQueue):
+            self.queues[item.metadata.name] = item
+        elif not item.status.is_true("Finished"):
+            self.workloads[item.metadata.id] = item
+
+    @property
+    def our_checks(self) -> list[AdmissionCheck]:
+        return [check for check in self.checks.values() if check.spec.controller_name == CONTROLLER_NAME]
+
+    def controller_of(self, state: CheckState) -> str:
+        check = self.checks.get(state.name)
+        return check.spec.controller_name if check else ""
+
+    def our_states(self, workload: KueueWorkload) -> list[CheckState]:
+        """A ClusterQueue may list several checks of ours. They are answered as one."""
+        return [state for state in workload.status.admission_checks if self.controller_of(state) == CONTROLLER_NAME]
+
+    def with_our_check(self) -> list[KueueWorkload]:
+        """The Workloads that have their quota. Any other is still Kueue's to queue."""
+        with_quota = (each for each in self.workloads.values() if each.status.is_true("QuotaReserved"))
+        return [workload for workload in with_quota if workload.spec.active and self.our_states(workload)]
+
+    @property
+    def may_have_movable(self) -> bool:
+        return any(map(_mentions_moving, self.with_our_check()))
+
+    def our_selectors(self, workload: KueueWorkload) -> dict[str, Mapping[str, str]]:
+        """By pod set, what our check adds to its node selector. An eviction can leave old updates behind."""
+        ready = (state for state in self.our_states(workload) if state.state == "Ready")
+        return {update.name: update.node_selector for state in ready for update in state.pod_set_updates}
+
+    def templates(self) -> Iterator[tuple[str, Template]]:
+        """Each under its `pod_set_key`. One that cannot be read is left out."""
+        for workload in self.with_our_check():
+            if self.is_settled(workload):
+                continue
+            for position, pod_set in enumerate(workload.spec.pod_sets):
+                with suppress(ValidationError):
+                    yield pod_set_key(workload, position), self._template(workload, pod_set)
+
+    def is_settled(self, workload: KueueWorkload) -> bool:
+        """Whether its pods run, and there is nothing more to decide."""
+        status = workload.status
+        if not (status.is_true("Admitted") and status.is_true("PodsReady")) or status.is_true("Evicted"):
+            return False
+        return all(state.state == "Ready" for state in self.our_states(workload)) and not _mentions_moving(workload)
+
+    def _template(self, workload: KueueWorkload, pod_set: PodSet) -> Template:
+        """As Kueue will make it, but for what our own check adds."""
+        template = Template.model_validate(pod_set.template)
+        selector, tolerations = dict(template.spec.node_selector), list(template.spec.tolerations)
+        for name in sorted(set(workload.assignment(pod_set).flavors.values()) & self.flavors.keys()):
+            selector |= self.flavors[name].spec.node_labels
+            tolerations += self.flavors[name].spec.tolerations
+        for state in workload.status.admission_checks:
+            if state.state != "Ready" or self.controller_of(state) == CONTROLLER_NAME:
+                continue
+            for update in (each for each in state.pod_set_updates if each.name == pod_set.name):
+                selector |= update.node_selector
+                tolerations += map(TaintRule.model_validate, update.tolerations)
+        # Kueue copies a job's pod template, and none of the job's own annotations. What is put on the Workload wins.
+        marks = {key: value for key, value in workload.metadata.annotations.items() if key.startswith(_OUR_MARKS)}
+        metadata = template.metadata.model_copy(update={"annotations": template.metadata.annotations | marks})
+        spec = template.spec.model_copy(update={"node_selector": selector, "tolerations": tuple(tolerations)})
+        return Template(metadata=metadata, spec=spec)
+
+
+def pod_set_key(workload: KueueWorkload, position: int) -> str:
+    """The keys of one Workload differ only after their last dash, as do the names of a request's templates."""
+    return f"{workload.metadata.namespace}/workload/{workload.metadata.name}-{position}"
+
+
+def _mentions_moving(workload: KueueWorkload) -> bool:
+    for pod_set in workload.spec.pod_sets:
+        with suppress(KeyError, TypeError):
+            if MOVABLE in pod_set.template["metadata"]["annotations"]:
+                return True
+    return MOVABLE in workload.metadata.annotations
