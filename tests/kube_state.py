@@ -36,6 +36,9 @@ class Pod:
     # How long it stays listed after its end.
     lingers: float = 0
     uid: str = ""
+    # Each is CPUs, and whether it is a native sidecar.
+    init_containers: tuple = ()
+    overhead_cpus: float = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,12 @@ class Scene:
             for node, *life in (("", pod.created, pod.bound), (pod.node, pod.bound, gone)) if amount else ():
                 more = {"container": "main", "resource": resource, "node": node}
                 yield "kube_pod_container_resource_requests", labels | more, amount, *life
+        for number, (cpus, is_sidecar) in enumerate(pod.init_containers):
+            container, life = labels | {"container": f"init-{number}"}, (pod.created, gone)
+            yield "kube_pod_init_container_info", container | {"restart_policy": "Always" * is_sidecar}, 1, *life
+            yield "kube_pod_init_container_resource_requests", container | {"resource": "cpu"}, cpus, *life
+        if pod.overhead_cpus:
+            yield "kube_pod_overhead_cpu_cores", labels, pod.overhead_cpus, pod.created, gone
         stages = (
             ("Pending", pod.created, pod.running),
             ("Running", pod.running, pod.ended),

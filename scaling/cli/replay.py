@@ -11,6 +11,7 @@ from typing import TextIO
 from catalog.errors import InputError
 from catalog.sizes import builtin_catalog
 from scaling.cli.arguments import ANY_CONFIG_FILE, CLUSTER_NAME, POOL_LIST, add_json_argument
+from scaling.cli.comparison import compare_trace, on_the_sizes_used, saving_paragraphs
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import PROMETHEUS_HELP, add_prometheus_arguments, refuse_stray_options
 from scaling.cli.supposition import add_supposition_arguments, supposition_of
@@ -22,6 +23,7 @@ from scaling.config.modes_builtin import AUTO
 from scaling.config.output_files import whole_file
 from scaling.planner.wording import counted
 from scaling.reports.phrases import dollars, minutes
+from scaling.reports.savings.wording import Findings, saving_fields
 from scaling.simulation.cluster import Event
 from scaling.simulation.outages import OutagePattern, with_outages
 from scaling.simulation.replay import ReplayOutcome, Scaler, simulate
@@ -133,13 +135,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=Path("replay.html"),
         type=Path,
         metavar="PAGE",
-        help="also write an HTML page (default: replay.html); for a trace or --history, add aks-default and four "
-        "idle-SECONDS policies, and with spot nodes aks-spot and spot-idle-300",
+        help="give the saving against the cluster autoscaler, and write an HTML page (default: replay.html); for a "
+        "trace or --history, add aks-default and four idle-SECONDS policies, and with spot nodes aks-spot "
+        "and spot-idle-300",
     )
     add_json_argument(
         parser,
         "the first policy's `cost`, `floor`, `overspend`, `mean_wait_s`, `p95_wait_s` and more; `policies` "
-        "if there are several; and with --prometheus `recorded`, `with_spot`, `model`, `groups` and `unseen`",
+        "if there are several; with --compare or --prometheus `saving` and its `parts`; and with --prometheus "
+        "`recorded`, `with_spot`, `model`, `groups` and `unseen`",
     )
 
 
@@ -162,32 +166,47 @@ def run(arguments: argparse.Namespace) -> int:
     scalers = {name: setting.scaler(name, jobs) for name in names}
     with _written(arguments.events) as events, _written(arguments.compare) as page:
         outcomes = {name: _replay(origin, jobs, setting, name, scaler, events) for name, scaler in scalers.items()}
-        if page:
-            from scaling.reports.comparison import comparison_page
-
-            page.write(comparison_page(Path(origin).name, outcomes))
+        findings = _compared(origin, jobs, setting, outcomes, page) if page else None
     _say_written(arguments.compare)
-    print(json.dumps(_document(outcomes), indent=2) if arguments.json else _summary(outcomes))
+    if arguments.json:
+        print(json.dumps(_document(outcomes) | (saving_fields(findings.comparison) if findings else {}), indent=2))
+    else:
+        print("\n\n".join([*(saving_paragraphs(findings) if findings else [_lead(outcomes)]), _summary(outcomes)]))
     return 0
+
+
+def _compared(
+    origin: str, jobs: Sequence[TraceJob], setting: Setting, outcomes: dict[str, ReplayOutcome], page: TextIO
+) -> Findings:
+    # Only a page needs Jinja, which is slow to load.
+    from scaling.reports.savings.page import savings_page
+
+    def replay(name: str, policy: str, jobs: Sequence[TraceJob], setting: Setting) -> ReplayOutcome:
+        return _replay(origin, jobs, setting, name, setting.scaler(policy, jobs), None)
+
+    findings = compare_trace(Path(origin).name, jobs, setting, outcomes, replay)
+    page.write(savings_page(findings))
+    return findings
 
 
 def _replay_the_past(arguments: argparse.Namespace, names: Sequence[str]) -> int:
     from scaling.cli import savings
-    from scaling.reports.savings import savings_page
-    from scaling.simulation.prometheus.savings import Spot
+    from scaling.reports.savings.page import savings_page
+    from scaling.simulation.prometheus.replays import Spot
 
     configuration = _tuned(read_configuration(arguments.config) if arguments.config else Configuration(), arguments)
     spot = Spot(_outage_pattern(arguments) or OutagePattern(), _checkpoint_s(arguments))
     with _written(arguments.compare) as page:
         found = savings.find_savings(arguments, configuration, names, spot)
+        findings = found.findings()
         if page:
-            page.write(savings_page(found))
+            page.write(savings_page(findings))
     _say_written(arguments.compare)
     if arguments.json:
-        scores = _document({name: result.total for name, result in found.replays.items()})
+        scores = _document({name: found.replays.under(name).total for name in names})
         print(json.dumps(scores | savings.document(found), indent=2))
     else:
-        print(savings.summary(found))
+        print(savings.summary(findings))
     return 0
 
 
@@ -205,7 +224,7 @@ def _workload(arguments: argparse.Namespace) -> tuple[str, list[TraceJob], Confi
         jobs = from_runs(Runs(app.storage.tables, cluster).read())
     if not jobs:
         raise InputError(f"the history of {cluster} holds no job that ran")
-    return f"the history of {cluster}", jobs, configuration or published
+    return f"the history of {cluster}", jobs, configuration or on_the_sizes_used(published, cluster, jobs)
 
 
 def _tuned(configuration: Configuration, arguments: argparse.Namespace) -> Configuration:
@@ -321,21 +340,16 @@ def _scores(outcome: ReplayOutcome) -> dict[str, float]:
     return scores
 
 
-def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
-    (policy, first), *rivals = outcomes.items()
-    lead = (
-        f"Simulated: under {policy}, {counted(first.jobs, 'job')} would cost {dollars(first.cost)}, "
-        f"with a mean wait of {_wait(first.mean_wait_s)}."
+def _lead(outcomes: dict[str, ReplayOutcome]) -> str:
+    policy, first = next(iter(outcomes.items()))
+    return wrapped(
+        f"Simulated: under {policy}, {counted(first.jobs, 'job')} would cost {dollars(first.cost)}, with a mean wait "
+        f"of {minutes(first.mean_wait_s)}. `--compare` sets that against the cluster autoscaler."
     )
-    for name, rival in rivals[:1]:
-        title = f"{name}, a model of the cluster autoscaler" if name == AKS_DEFAULT else name
-        more = first.cost - rival.cost
-        share = f" ({abs(more) / rival.cost:.0%})" if rival.cost else ""
-        lead += (
-            f" That is {dollars(abs(more))}{share} {'more' if more > 0 else 'less'} than under {title}, "
-            f"where the mean wait is {_wait(rival.mean_wait_s)}."
-        )
-    lines = [wrapped(lead)]
+
+
+def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
+    first, lines = next(iter(outcomes.values())), []
     for name, each in outcomes.items():
         if each.refusals or each.jobs_evicted:
             lost = f"{counted(each.jobs_evicted, 'eviction')} of a job undid work worth {dollars(each.lost)}"
@@ -351,7 +365,7 @@ def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
         (
             name,
             *map(dollars, (each.cost, each.overspend, each.transit, each.idle, each.stranded)),
-            *map(_wait, (each.mean_wait_s, each.p95_wait_s)),
+            *map(minutes, (each.mean_wait_s, each.p95_wait_s)),
         )
         for name, each in outcomes.items()
     ]
@@ -360,8 +374,5 @@ def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
         "of the cost: nodes starting or being deleted (BOOTING), empty nodes (IDLE), and spare room or a higher price "
         "on busy nodes (UNUSED)."
     )
-    return "\n".join([*lines, "", format_table(_COLUMNS, rows, right=_COLUMNS[1:]), "", wrapped(key)])
-
-
-def _wait(amount_s: float) -> str:
-    return f"{amount_s:.0f} s" if amount_s < 60 else minutes(amount_s)
+    paragraphs = ["\n".join(lines), format_table(_COLUMNS, rows, right=_COLUMNS[1:]), wrapped(key)]
+    return "\n\n".join(filter(None, paragraphs))

@@ -10,6 +10,7 @@ from scaling.cli.tables import printable
 from scaling.config.output_files import whole_file
 from scaling.reports.operations import operations_report
 from scaling.reports.period import DEFAULT_PERIOD, parse_start
+from scaling.reports.savings.period import saving_section
 from scaling.reports.view import look_at
 
 
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
         view = look_at(app, arguments.cluster)
         since = parse_start(arguments.since, view.now, "--since")
-        page = operations_report(view, since)
+        page = operations_report(view, since, saving_section)
     try:
         with whole_file(arguments.output) as file:
             file.write(page)

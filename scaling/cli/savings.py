@@ -3,28 +3,32 @@
 import argparse
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 from catalog.errors import InputError
 from catalog.sizes import builtin_catalog
+from scaling.cli.comparison import bulleted, saving_paragraphs, table_text
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import period_start, read_prometheus
-from scaling.cli.tables import format_table, wrapped
+from scaling.cli.supposition import supposition_of
 from scaling.config.configuration import Configuration
-from scaling.reports.savings import Savings
+from scaling.reports.savings.prometheus import PastComparison
+from scaling.reports.savings.wording import Findings, saving_fields, scores_table
 from scaling.simulation.pool_list import read_pool_list
 from scaling.simulation.prometheus.groups import past_groups
-from scaling.simulation.prometheus.savings import PolicyResult, Spot, could_use_spot, recorded, replayed
+from scaling.simulation.prometheus.replays import PastReplays, Spot, could_use_spot
 from scaling.simulation.reference import Reactive
-from scaling.simulation.setting import AKS_DEFAULT, as_configured
-
-_COLUMNS = ("", "COST", "MEAN WAIT", "P95 WAIT", "AGAINST WHAT YOU PAID")
+from scaling.simulation.saving import MOVING, SPOT, WAITING, Levers
+from scaling.simulation.separate_pools import PolicyResult
+from scaling.simulation.setting import as_configured
 
 
 def find_savings(
     arguments: argparse.Namespace, configuration: Configuration, policies: Sequence[str], spot: Spot
-) -> Savings:
+) -> PastComparison:
     if not arguments.pools:
         raise InputError("--prometheus: needs --pools, with what `az aks nodepool list -o json` prints")
     stray = next((option for option in ("world", "events") if getattr(arguments, option)), None)
@@ -42,34 +46,33 @@ def find_savings(
         groups, left_out = past_groups(past, pools, configuration.prices)
     except InputError as error:
         raise InputError(f"{arguments.pools}: {error}") from None
-
-    def replay(policy: str, with_spot: Spot | None = None) -> PolicyResult:
-        name = f"{policy} with spot" if with_spot else policy
-        try:
-            with progress_line("the pods started") as show:
-                return replayed(groups, configuration, policy, lambda share: show(name, share), with_spot)
-        except InputError as error:
-            raise InputError(f"under {name}, {error}") from None
-
-    replays = {policy: replay(policy) for policy in policies}
+    supposition = supposition_of(arguments)
+    replays = PastReplays(groups, configuration, spot, _progress, supposition)
     tries_spot = any(map(could_use_spot, groups)) and not isinstance(scalers[0], Reactive)
-    return Savings(
+    is_supposed = {SPOT: tries_spot, WAITING: bool(supposition.max_wait_s), MOVING: supposition.movable}
+    return PastComparison(
         past=past,
         since_s=since.timestamp(),
         until_s=until_s,
-        groups=groups,
         left_out=left_out,
-        recorded=recorded(groups),
         replays=replays,
-        with_spot=replay(policies[0], spot) if tries_spot else None,
-        spot=spot,
-        model=replays.get(AKS_DEFAULT) or replay(AKS_DEFAULT),
+        comparison=replays.compared(policies[0], Levers(lever for lever in is_supposed if is_supposed[lever])),
+        policies=policies,
         has_own_prices=bool(configuration.prices),
     )
 
 
-def document(savings: Savings) -> dict[str, object]:
+@contextmanager
+def _progress(name: str) -> Iterator[Callable[[float], None]]:
+    with progress_line("the pods started") as show:
+        yield partial(show, name)
+
+
+def document(savings: PastComparison) -> dict[str, object]:
     """What goes beside the first policy's scores."""
+    replays, policy = savings.replays, savings.policies[0]
+    with_spot = replays.under(policy, Levers({SPOT})) if SPOT in savings.comparison.supposed else None
+    results = {"recorded": replays.recorded, "with_spot": with_spot, "model": replays.model}
 
     def scores(result: PolicyResult | None, group: str | None = None) -> dict[str, float] | None:
         outcome = result and (result.total if group is None else result.groups[group])
@@ -77,7 +80,6 @@ def document(savings: Savings) -> dict[str, object]:
         return {field: round(getattr(outcome, field), 2) for field in fields} if outcome else None
 
     def comparisons(group: str | None = None) -> dict[str, object]:
-        results = {"recorded": savings.recorded, "with_spot": savings.with_spot, "model": savings.model}
         return {name: scores(result, group) for name, result in results.items()}
 
     groups = [
@@ -86,26 +88,20 @@ def document(savings: Savings) -> dict[str, object]:
             "vm_size": group.size.name,
             "node_hours": round(group.node_hours, 2),
             "boot_s": round(group.boot_s),
-            **(scores(next(iter(savings.replays.values())), group.name) or {}),
+            **(scores(replays.under(policy), group.name) or {}),
             **comparisons(group.name),
         }
         for group in savings.groups
     ]
     start, end = (datetime.fromtimestamp(at_s, UTC).isoformat() for at_s in (savings.past.start_s, savings.past.end_s))
-    return {**comparisons(), "from": start, "until": end, "groups": groups, "unseen": savings.unseen}
+    period = {"from": start, "until": end}
+    return {**comparisons(), **saving_fields(savings.comparison), **period, "groups": groups, "unseen": savings.unseen}
 
 
-def summary(savings: Savings) -> str:
-    rows = [
-        (row.title, row.cost, row.mean_wait, row.p95_wait, savings.against_paid(row.result) if position else "")
-        for position, row in enumerate(savings.rows)
-    ]
-    unseen = [wrapped(note, "- ", "  ") for note in savings.unseen]
-    return "\n\n".join(
-        [
-            wrapped(savings.headline),
-            format_table(_COLUMNS, rows, right=_COLUMNS[1:4]),
-            wrapped(f"{savings.scope}. Every figure but what you paid is simulated. {savings.trust}"),
-            "\n".join(["What could not be seen:", *unseen]),
-        ]
-    )
+def summary(findings: Findings) -> str:
+    paragraphs = saving_paragraphs(findings)
+    if findings.others and findings.comparison.saving:
+        paragraphs.append(table_text(scores_table(findings.others)))
+    paragraphs.append(bulleted("What could not be seen:", findings.notes))
+    paragraphs.append(bulleted("What to try next:", findings.next_steps))
+    return "\n\n".join(paragraphs)

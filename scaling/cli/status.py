@@ -12,8 +12,9 @@ from scaling.cli.decisions import result_lines
 from scaling.cli.tables import format_table, wrapped
 from scaling.model.pools import PoolState
 from scaling.planner.wording import counted, noun_for, some_of
+from scaling.reports.attention import attention_of
 from scaling.reports.phrases import clock_time, dollars, since, time_and_distance
-from scaling.reports.status import MOST_REJECTIONS_COUNTED, ClusterStatus, PoolStatus, SpendStatus, status_of
+from scaling.reports.status import ClusterStatus, PoolStatus, SpendStatus, status_of
 from scaling.reports.view import look_at
 
 _MOST_ROWS = 15
@@ -51,21 +52,13 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(TypeAdapter(ClusterStatus).dump_python(status, mode="json"), indent=2))
         return 0
     noun, nouns = noun_for(view.snapshot.jobs), {job.id: noun_for([job]) for job in view.snapshot.jobs}
-    stuck = [result for result in view.state.results if result.status.is_stuck]
-    problems = [*map(str, status.alarms)]
-    rejected = status.rejected_in_last_day
-    if rejected:
-        least = "At least " if rejected == MOST_REJECTIONS_COUNTED else ""
-        problems += [
-            f"{least}{counted(rejected, 'message')} rejected in the last day: see `poolcast history rejected`."
-        ]
+    attention = attention_of(view, status)
     waiting = f"{counted(status.waiting_jobs, noun)} waiting" if status.waiting_jobs else "nothing waiting"
-    summary = "Needs attention." if problems or stuck else "All is well."
     nodes = f"{counted(len(status.nodes), 'node')} at {dollars(status.spend.dollars_per_hour)} an hour"
-    print(wrapped(f"Cluster {status.cluster}: {nodes}, {waiting}. {summary}"))
-    for problem in problems:
+    print(wrapped(f"Cluster {status.cluster}: {nodes}, {waiting}. {attention.verdict}."))
+    for problem in (*attention.problems, *attention.broken_nodes[: None if arguments.all else _MOST_REASONS]):
         print(wrapped(problem, "!! ", "   "))
-    for line in result_lines(stuck, nouns, None if arguments.all else _MOST_REASONS):
+    for line in result_lines(attention.stuck, nouns, None if arguments.all else _MOST_REASONS):
         print(line)
     read = f"; AKS was last read {since(status.read_at, status.at)} ago" if status.read_at else ""
     print(f"\n{wrapped(_spend(status.spend))}\nIt is {clock_time(status.at, status.at)}{read}.")

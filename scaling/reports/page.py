@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
@@ -10,13 +11,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from scaling.planner.wording import counted
-from scaling.reports.phrases import dollars, minutes, seconds
+from scaling.planner.wording import counted, some_of
+from scaling.reports.phrases import dollars, minutes, seconds, since, time_and_distance
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED, SKY, PURPLE = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7"
+GREY = "#7b8794"
+# The colour of text. `draw.js` changes it to suit a dark page.
 INK = "#1f2933"
 
 Dataset = dict[str, Any]
@@ -73,6 +76,11 @@ def dollar_bars(
     return chart(datasets, scales, rows=rows, height=height)
 
 
+def _with_code(sentence: str) -> Markup:
+    """A sentence that was written for the terminal, with its `commands` set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -87,5 +95,6 @@ def _environment() -> Environment:
     script = library + "\n" + (files("scaling.reports") / "templates" / "draw.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(script=Markup(script), script_hash=script_hash)
-    environment.filters.update(dollars=dollars, counted=counted, minutes=minutes, seconds=seconds)
+    environment.filters.update(dollars=dollars, counted=counted, minutes=minutes, seconds=seconds, with_code=_with_code)
+    environment.filters.update(since=since, some_of=some_of, time_and_distance=time_and_distance)
     return environment

@@ -68,7 +68,7 @@ def test_the_comparison_draws_offline_and_keeps_a_file_name_as_text(replay, tmp_
     assert status == 0
     assert "aks-default" in out
     page = shown_in_browser((tmp_path / "replay.html").read_text(encoding="utf-8"), tmp_path)
-    assert "Replay of <b>&.csv" in page.text
+    assert "2 jobs of <b>&.csv" in page.text
     assert page.count("painted") == 4
 
 

@@ -110,8 +110,7 @@ def test_the_worker_indexes_the_app_and_invokes_each_function(python, package, c
                 result = json.loads(worker.stdout.readline())
                 assert result["error"] is None, result["error"]
                 assert [name for name in result["modules"] if name.startswith(NOT_DEPLOYED)] == []
-                # The report replays its period; the functions that scale have no use for that.
-                assert "scaling.simulation" not in result["modules"] or "report" in invoked
+                assert "scaling.simulation" not in result["modules"]
                 return result
 
             invoke("tick")

@@ -2,8 +2,11 @@
 
 import base64
 import hashlib
+import json
+import re
 import shutil
 import subprocess
+from html import escape, unescape
 from html.parser import HTMLParser
 
 from tests.components import missing
@@ -73,7 +76,29 @@ def chromium(html, folder, *options):
 
 def shown_in_browser(html, folder, steps=""):
     """The `Page` once its scripts, and then the script `steps`, have run. Fails if anything reached the console."""
-    script = WATCH_CANVASES.replace("STEPS", steps)
+    return Page(chromium(_with_script(html, WATCH_CANVASES.replace("STEPS", steps)), folder, "--dump-dom"))
+
+
+# Chromium's window cannot be as narrow as a phone, so the page is given a phone's width by a frame.
+_PHONE = """<body style="margin: 0">
+<iframe style="width: 390px; height: {height}px; border: 0" srcdoc="{page}"></iframe>
+<script>addEventListener("message", ({{ data }}) => (document.title = data));</script></body>"""
+DARK_MODE = "--blink-settings=preferredColorScheme=0"
+AUTOMATIC_DARKENING = "--blink-settings=forceDarkModeEnabled=true"
+
+
+def on_a_phone(html, height=5000):
+    return _PHONE.format(height=height, page=escape(html))
+
+
+def measured_on_a_phone(html, folder, expression, *options, before=""):
+    """The value of a script's expression, once the page has loaded at 390 px. The script `before` runs first."""
+    script = f'{before}; addEventListener("load", () => parent.postMessage(JSON.stringify({expression}), "*"));'
+    dom = chromium(on_a_phone(_with_script(html, script)), folder, "--dump-dom", *options)
+    return json.loads(unescape(re.search("<title>(.*?)</title>", dom)[1]))
+
+
+def _with_script(html, script):
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     html = html.replace("script-src ", f"script-src 'sha256-{digest}' ", 1)
-    return Page(chromium(html.replace("</head>", f"<script>{script}</script></head>", 1), folder, "--dump-dom"))
+    return html.replace("</head>", f"<script>{script}</script></head>", 1)

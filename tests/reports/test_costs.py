@@ -12,8 +12,7 @@ import function_app
 from catalog.sizes import builtin_catalog
 from scaling.controller import attribution
 from scaling.model.reasons import ReasonCode
-from scaling.reports.operations import operations_report, replayed
-from scaling.reports.operations.serving import serve_report
+from scaling.reports.operations import operations_report
 from scaling.reports.view import look_at
 from scaling.runtime.app import running
 from tests import prometheus
@@ -212,43 +211,3 @@ def test_the_report_sets_its_period_against_the_dry_run_before_it():
     assert "Against the time before adoption (recorded)" in text
     assert f"${4 * 24 * A100_PRICE:.2f} 25%" in text
     assert f"${24 * A100_PRICE:.2f} 100%" in text
-
-
-@pytest.mark.parametrize(
-    ("dry_run", "heading"),
-    [(False, "Against the cluster autoscaler (simulated)"), (True, "What acting would have changed (simulated)")],
-)
-def test_with_nothing_recorded_before_the_command_replays_the_period(tmp_path, dry_run, heading):
-    rig = gpu_cluster({"dry_run": dry_run})
-    rig.aks.edit_count(CLUSTER, "gpu", 1)
-    rig.skip(minutes=6)
-    run_job(rig, minutes=30)
-    poolcast(rig, "report", "-o", str(tmp_path / "report.html"))
-    text = " ".join(Page((tmp_path / "report.html").read_text()).text.split())
-    # The model waits 30 s for a GPU job, and keeps its node for ten idle minutes, as this group does.
-    assert (heading in text, "A model of the cluster autoscaler $2.9" in text) == (True, True)
-
-
-def test_the_route_replays_the_period_too_and_gives_up_in_time(monkeypatch):
-    rig = gpu_cluster()
-    run_job(rig, minutes=30)
-
-    def served():
-        return Page(serve_report(rig.app, {}, "").get_body().decode()).text
-
-    assert "A model of the cluster autoscaler $2.9" in served()
-    monkeypatch.setattr(replayed, "MAX_REPLAY_S", -1)
-    assert "could not be replayed: it takes over" in served()
-
-
-def test_a_run_is_replayed_in_the_group_that_it_ran_in():
-    rig = Rig({"gpu": {"pools": ["gpu"]}, "small": {"pools": ["small"]}})
-    rig.add_pool("gpu", A100, count=1)
-    rig.add_pool("small", "Standard_NC8as_T4_v3")
-    start(rig, "train", gpus=1, cpus=2, memory="8Gi")
-    rig.cycle()
-    rig.skip(hours=1)
-    rig.finish("train")
-    rig.run(seconds=20)
-    period = replayed.replay_period(look_at(rig.app, None), rig.runs())
-    assert min(period.poolcast[0], period.reference[0]) > A100_PRICE

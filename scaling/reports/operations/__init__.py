@@ -1,34 +1,34 @@
 """The operations report: a period of one cluster's records, on one page."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
 
-from catalog.errors import InputError
+from markupsafe import Markup
+
 from scaling.model.records import Status
-from scaling.reports.alarms import alarms_of
+from scaling.planner.wording import noun_for
+from scaling.reports.attention import attention_of
 from scaling.reports.costs import Costs
 from scaling.reports.operations import charts
 from scaling.reports.operations.baseline import before_and_after
 from scaling.reports.operations.figures import accuracy, provisioning, waits, waits_by_kind
 from scaling.reports.operations.hindsight import predictions
-from scaling.reports.operations.records import read_records
+from scaling.reports.operations.records import Records, read_records, samples_since
 from scaling.reports.page import render
+from scaling.reports.status import status_of
 from scaling.reports.view import ClusterView
 
 _LONGEST_WAITS_SHOWN = 3
 
+# Replays the period, and returns a section of the page.
+SavingSection = Callable[[ClusterView, Records], Markup]
 
-def operations_report(view: ClusterView, since: datetime) -> str:
-    # The metrics' route shares this package, and needs no simulator.
-    from scaling.reports.operations.replayed import replay_period
 
-    records = read_records(view, since)
-    recorded, replayed, replay_problem = before_and_after(view, records), None, ""
-    try:
-        replayed = None if recorded else replay_period(view, records.runs)
-    except InputError as error:
-        replay_problem = str(error)
-    spent, waited = Costs.of(records.samples), waits(records.runs)
+def operations_report(view: ClusterView, since: datetime, saving: SavingSection | None = None) -> str:
+    """The app gives no `saving`, since it runs no simulation."""
+    records, status = read_records(view, since), status_of(view)
+    spent, waited = Costs.of(samples_since(view, since)), waits(records.runs)
     predicted = predictions([*records.earlier_runs, *records.runs], since, view.policy)
     # Simulated timings are never mixed with real ones.
     offerings = {
@@ -40,11 +40,13 @@ def operations_report(view: ClusterView, since: datetime) -> str:
         "operations.html",
         view=view,
         records=records,
-        alarms=alarms_of(view),
+        attention=attention_of(view, status),
+        noun=noun_for(view.snapshot.jobs),
+        waiting_jobs=status.waiting_jobs,
         costs=spent,
-        recorded=recorded,
-        replayed=replayed,
-        replay_problem=replay_problem,
+        recorded=before_and_after(view, records),
+        saving=saving(view, records) if saving else None,
+        actions=records.actions[::-1][: charts.MOST_ACTIONS_LISTED],
         not_taken=Counter(each.action.kind.value for each in records.actions if each.outcome.status is Status.DRY_RUN),
         waits=waits_by_kind(waited),
         longest_waits=sorted(waited, key=lambda wait: -wait.seconds)[:_LONGEST_WAITS_SHOWN],

@@ -15,7 +15,6 @@ from scaling.model.decision import ActionKind
 from scaling.model.jobs import JobRun
 from scaling.model.records import Status
 from scaling.model.usage import Sample
-from scaling.reports.actions import deed, ending
 from scaling.reports.costs import GroupCost
 from scaling.reports.operations.figures import Provisioning, Wait
 from scaling.reports.operations.hindsight import Prediction
@@ -25,13 +24,26 @@ from scaling.reports.phrases import seconds
 
 # More marks than this make a browser slow, and show nothing new. The tables count every record.
 MOST_POINTS = 3000
+# The page lists the newest actions with their reasons. An older one's mark names it, for `poolcast history`.
+MOST_ACTIONS_LISTED = 1000
 _LONGEST_NAME = 80
+_LONGEST_STORY = 400
 # Each row of the strip under the demand chart, with its colour and symbol.
 _EVENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "removed": (BLUE, {"pointStyle": "triangle", "rotation": 180}),
     "added": (GREEN, {"pointStyle": "triangle"}),
+    "held": (ORANGE, {"pointStyle": "rect"}),
+    "admitted": (SKY, {"pointStyle": "circle"}),
+    "moved": (INK, {"pointStyle": "rectRot"}),
     "failed": (RED, {"pointStyle": "crossRot", "borderWidth": 2.5}),
     "dry run": (PURPLE, {"backgroundColor": "transparent", "borderWidth": 1.5}),
+}
+_ROWS = {
+    ActionKind.SCALE_UP: "added",
+    ActionKind.REMOVE: "removed",
+    ActionKind.HOLD: "held",
+    ActionKind.ADMIT: "admitted",
+    ActionKind.MOVE: "moved",
 }
 _DOT_COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PURPLE)
 _DURATION_TICKS = {
@@ -70,7 +82,7 @@ def demand(samples: Sequence[Sample], actions: Sequence[TakenAction], now: datet
         datasets += _panel(samples, resource)
         title, ticks = f"{resource[:3].upper()}s", {"maxTicksLimit": 5, "precision": 0}
         scales[resource] = axis(title, axis="y", stack="panels", stacked=True, min=0, ticks=ticks, headroom=True)
-    return chart(datasets, scales, height=420)
+    return chart(datasets, scales, height=375 + 15 * len(rows))
 
 
 def cost(costs: Sequence[GroupCost]) -> Markup | None:
@@ -132,9 +144,9 @@ def provisioning(rows: Sequence[Provisioning]) -> Markup | None:
         series("bar", "", BLUE, boxes, grouped=False, barThickness=18, **box),
         series("bar", "", BLUE, whiskers, grouped=False, barThickness=2),
     ]
-    x = axis("minutes from the request until usable", min=0, grace="5%", offset=False)
+    x = axis("minutes until usable", min=0, grace="5%", offset=False)
     scales = {"x": x, "y": {"type": "category", "offset": True}}
-    return chart(datasets, scales, rows=list(by_name), height=70 + 36 * len(by_name))
+    return chart(datasets, scales, rows=list(by_name), height=70 + 48 * len(by_name))
 
 
 def forecasts(made: Sequence[Prediction]) -> Markup | None:
@@ -174,10 +186,15 @@ def _events(actions: Sequence[TakenAction]) -> tuple[list[Dataset], list[str]]:
     by_row: dict[str | None, list[TakenAction]] = defaultdict(list)
     for each in actions:
         by_row[_row_of(each)].append(each)
+    listed = {id(each) for each in actions[-MOST_ACTIONS_LISTED:]}
+
+    def text(taken: TakenAction) -> str:
+        return textwrap.shorten(taken.story if id(taken) in listed else taken.summary, _LONGEST_STORY)
+
     datasets, rows = [], [row for row in _EVENTS if by_row[row]]
     for height, row in enumerate(rows):
         colour, symbol = _EVENTS[row]
-        points = [(_time(each.at), height, _story(each)) for each in _peaks(by_row[row], lambda it: it.action.count)]
+        points = [(_time(each.at), height, text(each)) for each in _peaks(by_row[row], lambda it: it.action.count)]
         datasets.append(_dots("", colour, points) | {"yAxisID": "events", "pointRadius": 5} | symbol)
     return datasets, rows
 
@@ -186,16 +203,11 @@ def _row_of(taken: TakenAction) -> str | None:
     status = taken.outcome.status
     if status in (Status.FAILED, Status.LOST):
         return "failed"
-    if status is Status.SKIPPED or not taken.action.count:
+    if status is Status.SKIPPED or not (taken.action.count or taken.action.kind.is_placement):
         return None
     if status is Status.DRY_RUN:
         return "dry run"
-    return {ActionKind.SCALE_UP: "added", ActionKind.REMOVE: "removed"}.get(taken.action.kind)
-
-
-def _story(taken: TakenAction) -> str:
-    text = f"Decision {taken.decision_id} was to {deed(taken.action)}: {taken.action.reason}. {ending(taken.outcome)}"
-    return textwrap.fill(text, 70, max_lines=8)
+    return _ROWS.get(taken.action.kind)
 
 
 def _dots(name: str, colour: str, points: Sequence[tuple[float, float, str]]) -> Dataset:

@@ -10,6 +10,7 @@ from scaling.model.decision import Action
 from scaling.model.jobs import JobRun
 from scaling.model.records import Attempt, Outcome
 from scaling.model.usage import Sample
+from scaling.reports.actions import deed, ending
 from scaling.reports.view import ClusterView
 from scaling.store.attempts import Attempts
 from scaling.store.decisions import Decisions
@@ -27,6 +28,14 @@ class TakenAction:
     decision_id: str
     action: Action
     outcome: Outcome
+
+    @property
+    def summary(self) -> str:
+        return f"Decision {self.decision_id} was to {deed(self.action)}"
+
+    @property
+    def story(self) -> str:
+        return f"{self.summary}: {self.action.reason}. {ending(self.outcome)}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,7 +67,7 @@ def read_records(view: ClusterView, since: datetime) -> Records:
         TakenAction(at=record.at, decision_id=record.id, action=action, outcome=outcome)
         for record in Decisions(tables, view.name).read(since)
         for action, outcome in record.actions
-        if action.kind.is_operation
+        if action.kind.is_operation or action.kind.is_placement
     )
     return Records(
         since=since,

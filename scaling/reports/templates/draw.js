@@ -4,13 +4,18 @@
 //   a scale's `headroom`  leaves a gap at the top, between this panel and the next
 //   a point's `text`      what pointing at it shows
 //   a point's `caption`   written beside it: on its dataset's `captionSide`, or above it if that has no room
-const [INK, FADED] = ["#1f2933", "#9aa5b1"];
+const pageColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+const [INK, CARD, LINE, FADED] = [...["--ink", "--card", "--line"].map(pageColour), "#87929e"];
+// What a dataset says where it wants the colour of text.
+const LIGHT_PAGES_INK = "#1f2933";
+// Of the 12 px font, on the wide side.
+const CHARACTER_PX = 7.5;
 const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
 const TIME_STEPS = [1, 10, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY];
 const TIME_LABEL_PX = 80;
 const SHORTEST_DRAG_PX = 12;
 
-Object.assign(Chart.defaults, { color: INK, borderColor: "#e9edf1", animation: false, maintainAspectRatio: false });
+Object.assign(Chart.defaults, { color: INK, borderColor: LINE, animation: false, maintainAspectRatio: false });
 Chart.defaults.font.family = "system-ui, sans-serif";
 Chart.defaults.elements.line.borderWidth = 1.3;
 Chart.defaults.datasets.line.pointRadius = 0;
@@ -31,11 +36,27 @@ function timeLabel(value, index, ticks) {
   return isNewDay ? [time, utc(value, { dateStyle: "medium" })] : time;
 }
 
+// Chart.js cuts off text that is too long. Lines break after a space, or in a long name after an underscore.
+function wrap(text, widthPx) {
+  const most = Math.max(Math.floor(widthPx / CHARACTER_PX), 8);
+  const pieces = text.match(new RegExp(`[^ _]{1,${most}}[ _]*|[ _]+`, "gu")) ?? [];
+  const lines = [""];
+  for (const piece of pieces) {
+    if (lines.at(-1) && (lines.at(-1) + piece).trimEnd().length > most) lines.push("");
+    lines[lines.length - 1] += piece;
+  }
+  return lines.map((line) => line.trimEnd());
+}
+
+function rowLabel(value) {
+  return wrap(this.getLabelForValue(value), this.chart.width * 0.45);
+}
+
 function toScale({ unit, marks, headroom, ...scale }) {
   scale.ticks = { includeBounds: false, maxRotation: 0, ...scale.ticks };
   if (scale.type === "category") {
     scale.grid = { display: false };
-    scale.ticks.autoSkip = false;
+    Object.assign(scale.ticks, { callback: rowLabel, autoSkip: false });
   } else if (unit === "dollars") {
     scale.ticks.format = { style: "currency", currency: "USD", currencyDisplay: "narrowSymbol" };
     scale.ticks.format.trailingZeroDisplay = "stripIfInteger";
@@ -56,6 +77,17 @@ function toScale({ unit, marks, headroom, ...scale }) {
   return scale;
 }
 
+// With its own background, a chart stays readable if the page's colours change after it was drawn.
+const background = {
+  id: "background",
+  beforeDraw({ ctx, width, height }) {
+    ctx.save();
+    ctx.fillStyle = CARD;
+    ctx.fillRect(0, 0, width, height);
+    ctx.restore();
+  },
+};
+
 // A caption that would cover an earlier one is left out; pointing at its mark still names it.
 const captions = {
   id: "captions",
@@ -64,7 +96,7 @@ const captions = {
     const written = [];
     ctx.save();
     Object.assign(ctx, { fillStyle: INK, font: `12px ${Chart.defaults.font.family}`, textBaseline: "middle" });
-    Object.assign(ctx, { strokeStyle: "white", lineWidth: 5, lineJoin: "round" });
+    Object.assign(ctx, { strokeStyle: CARD, lineWidth: 5, lineJoin: "round" });
     chart.data.datasets.forEach(({ data, captionSide }, index) => {
       chart.getDatasetMeta(index).data.forEach((mark, at) => {
         const { caption } = data[at];
@@ -115,7 +147,7 @@ function legendOf(datasets) {
 }
 
 function describe({ raw, dataset, chart }, unit) {
-  if (raw.text) return raw.text.split("\n");
+  if (raw.text) return raw.text.split("\n").flatMap((line) => wrap(line, Math.min(chart.width / 2, 500)));
   const { x } = chart.options.scales;
   const at = unit === "time" ? utc(raw.x, { dateStyle: "medium", timeStyle: "short" }) : `${raw.x} ${x.title.text}`;
   return [at, `${dataset.label}: ${raw.y}`];
@@ -166,10 +198,13 @@ function allowZoom(chart, scales) {
 
 for (const frame of document.querySelectorAll(".chart")) {
   const { datasets, scales, rows } = JSON.parse(frame.nextElementSibling.textContent);
+  for (const dataset of datasets.filter((each) => each.borderColor === LIGHT_PAGES_INK)) {
+    Object.assign(dataset, { borderColor: INK, backgroundColor: INK });
+  }
   const callbacks = { title: () => "", label: (item) => describe(item, scales.x.unit) };
   const chart = new Chart(frame.firstElementChild, {
     data: { datasets, labels: rows },
-    plugins: [captions],
+    plugins: [background, captions],
     options: {
       indexAxis: rows.length ? "y" : "x",
       interaction: { mode: "nearest", axis: "xy", intersect: false },

@@ -51,6 +51,17 @@ class PastGroup:
         return any(reading.pool.autoscaled for reading in self.pools)
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether it has no autoscaler, and always had nodes. Nothing but a person removed those."""
+        return not self.is_autoscaled and self.fewest_nodes > 0
+
+    @property
+    def hides_gpu_requests(self) -> bool:
+        """Pods that get their GPUs through a resource claim request none in the series."""
+        jobs = [pod for pod in self.pods if pod.role is Role.JOB]
+        return bool(self.size.gpus and jobs) and not all(pod.requests.gpus for pod in jobs)
+
+    @property
     def may_count_stopped_nodes(self) -> bool:
         return any(map(_deallocates, self.pools)) and any(node.ready is None for node in self.nodes)
 

@@ -19,6 +19,8 @@ from scaling.workloads.merge import KUBERNETES
 
 _INFO, _OWNER, _PHASE = "kube_pod_info", "kube_pod_owner", "kube_pod_status_phase"
 _REQUESTS = "kube_pod_container_resource_requests"
+_INIT_REQUESTS, _INIT_INFO = "kube_pod_init_container_resource_requests", "kube_pod_init_container_info"
+_OVERHEADS = {"cpu": "kube_pod_overhead_cpu_cores", "memory": "kube_pod_overhead_memory_bytes"}
 _POD = ("namespace", "pod", "uid")
 _GPU = re.compile(r"(nvidia|amd)_com_(gpu|mig).*")
 _SERVICE_OWNERS = ("replicaset", "replicationcontroller", "statefulset")
@@ -79,6 +81,8 @@ class Past:
     # Whether the series tell the wait for a node from the start-up on it.
     shows_binding: bool
     has_exact_times: bool
+    # Whether the series have init containers' requests, which is where a native sidecar's are.
+    shows_init_containers: bool
     warnings: list[str]
 
     def runs(self, settings: KubernetesSettings) -> list[JobRun]:
@@ -152,6 +156,7 @@ def read_past(reader: SeriesReader) -> Past:
         never_scheduled=sum(not facts.nodes.get(life.pod) for life in lives),
         shows_binding=bool(facts.unbound or facts.scheduled),
         has_exact_times=bool(facts.created),
+        shows_init_containers=facts.shows_init_containers,
         warnings=list(reader.api.warnings),
     )
 
@@ -187,6 +192,35 @@ def _resources(amounts: Mapping[Key, float], key_length: int) -> dict[Key, Resou
             )
         )
     return dict(sums)
+
+
+def _pod_requests(
+    reader: SeriesReader, requests: Mapping[Key, float], init_requests: Mapping[Key, float]
+) -> dict[Key, Resources]:
+    """As the scheduler counts them: the containers and sidecars, or the largest init container if that is more.
+
+    The series do not give the order of init containers, so each is taken to run before the sidecars.
+    """
+    pod_length = len(_POD)
+    sidecars = reader.values(_INIT_INFO, (*_POD, "container"), 'restart_policy="Always"') if init_requests else {}
+    of_sidecars = {key: amount for key, amount in init_requests.items() if key[:-1] in sidecars}
+    totals = _resources({**requests, **of_sidecars}, pod_length)
+    for container, needs in _resources(init_requests, pod_length + 1).items():
+        pod = container[:pod_length]
+        total = totals.get(pod, Resources())
+        totals[pod] = Resources(
+            max(total.millicpus, needs.millicpus),
+            max(total.memory_bytes, needs.memory_bytes),
+            max(total.gpus, needs.gpus),
+        )
+    overheads = {
+        (*pod, resource): amount
+        for resource, metric in _OVERHEADS.items()
+        for pod, amount in reader.values(metric, _POD).items()
+    }
+    for pod, overhead in _resources(overheads, pod_length).items():
+        totals[pod] = totals.get(pod, Resources()).plus(overhead)
+    return totals
 
 
 def _lives(reader: SeriesReader) -> Iterator[_Life]:
@@ -225,7 +259,9 @@ class _PodFacts:
         if not owners and not any(key[4] for key in info):
             raise missing(reader.api, _OWNER)
         self.nodes = _ByPod((key, key[3]) for key in info if key[3])
-        self._requests = _ByPod(_resources(requests, len(_POD)).items())
+        init_requests = reader.values(_INIT_REQUESTS, (*_POD, "container", "resource"))
+        self.shows_init_containers = bool(init_requests)
+        self._requests = _ByPod(_pod_requests(reader, requests, init_requests).items())
         self._owners = _ByPod((key, key[-2:]) for key in (*info, *owners) if key[-2] not in ("", "<none>"))
         # Until a pod is given a node, its label `node` is empty.
         unbound = reader.spans(_INFO, _POD, 'node=""') if any(not key[3] for key in info) else {}

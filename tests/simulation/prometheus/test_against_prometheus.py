@@ -1,6 +1,7 @@
 """A real Prometheus with several clusters' pasts, and the commands that read them."""
 
 import json
+import re
 import time
 from dataclasses import replace
 from datetime import timedelta
@@ -23,7 +24,7 @@ from scaling.workloads.kubernetes.pods import Role
 from tests.builders import D4, D8, RESOURCE_ID
 from tests.kube_state import Node, Pod, Scene
 from tests.prometheus import load, serving
-from tests.reports.browser import shown_in_browser
+from tests.reports.browser import Page, shown_in_browser
 
 pytestmark = pytest.mark.xdist_group("prometheus")
 
@@ -61,7 +62,25 @@ ODD_PODS = [
     Pod("blink", CPU, 1205, 1205, 1207, 1215, lingers=300),
     Pod("stuck", "", 2000, 5000, 5000, 5000),
 ]
+
+
+def one_pod_a_node(pool, size, **fields):
+    """Four nodes that the autoscaler brought for an hour's job each, and removed ten minutes after it."""
+    nodes = [Node(f"aks-{pool}-44444444-vmss00000{n}", size, 600 + 120, 600 + 4400) for n in range(4)]
+    return nodes, [Pod(f"job-{n}", node.name, 600, 780, 780, 4380, **fields) for n, node in enumerate(nodes)]
+
+
+WITH_SIDECARS = one_pod_a_node("cpu", D8, init_containers=((5, True),))
+INIT_METRICS = ("kube_pod_init_container_resource_requests", "kube_pod_init_container_info")
+INIT_PODS = [
+    Pod("sidecars", CPU, 0, 0, 0, 600, init_containers=((2, True), (0.5, True), (3, False))),
+    Pod("large-init", CPU, 600, 600, 600, 1200, init_containers=((4, False), (3, False)), overhead_cpus=0.25),
+]
 SCENES = [
+    Scene(ORIGIN, *WITH_SIDECARS, "sidecar"),
+    Scene(ORIGIN, *WITH_SIDECARS, "unseen-sidecar", without=INIT_METRICS),
+    Scene(ORIGIN, *one_pod_a_node("gpu", A100), "with-claims"),
+    Scene(ORIGIN, NODES[1:2], INIT_PODS, "with-init"),
     MAIN,
     replace(MAIN, cluster="slow", scrape=60),
     replace(MAIN, cluster="gappy", gaps=((HOUR + 600, HOUR + 3000), (7 * HOUR, 7 * HOUR + 300))),
@@ -209,6 +228,63 @@ def test_a_deallocated_node_is_not_billed_or_else_the_doubt_is_named(replay):
     assert ["overstated" in " ".join(each["unseen"]) for each in cases] == [False, False, True]
 
 
+def test_a_pod_requests_what_the_scheduler_counts_for_its_sidecars_init_containers_and_overhead(url):
+    assert [pod.requests.millicpus for pod in past_of(url, "with-init").pods] == [3500, 4250]
+
+
+def test_with_its_sidecars_counted_a_pod_fills_its_node_and_the_saving_is_against_the_model(replay):
+    scores = replay("sidecar", "--json")
+    assert scores["model"]["cost"] == pytest.approx(scores["recorded"]["cost"], rel=0.06)
+    assert scores["saving"] == pytest.approx(scores["model"]["cost"] - scores["cost"], abs=0.011)
+    assert 0 <= scores["saving_share"] < 0.15
+
+
+@pytest.mark.parametrize(
+    ("cluster", "pool", "hint"),
+    [
+        ("unseen-sidecar", POOLS[1], "If pods have native sidecars"),
+        ("with-claims", POOLS[2], "through a resource claim"),
+        ("odd", POOLS[1] | {"scaleDownMode": "Deallocate"}, "keep kube_node_status_condition"),
+        ("odd", POOLS[1], "default autoscaler profile"),
+    ],
+)
+def test_a_bill_that_the_model_does_not_reproduce_is_said_first_and_nothing_is_claimed(
+    replay, tmp_path, cluster, pool, hint
+):
+    scores = replay(cluster, "--json", pools=[pool])
+    assert (scores["saving"], scores["parts"]) == (None, [])
+    _, out, _ = replay(cluster, "--compare", pools=[pool])
+    page = Page((tmp_path / "replay.html").read_text(encoding="utf-8")).text
+    for text in (" ".join(out.replace("`", "").split()), page.rpartition("What Poolcast would save ")[2]):
+        assert text.startswith("No saving is claimed")
+        assert hint in text
+        assert not re.search(r"%\) (less|more)", text)
+        assert "Poolcast would cost" not in text
+
+
+def test_what_any_autoscaler_would_save_on_a_fixed_pool_is_not_counted(replay):
+    scores = replay("odd", "--json", pools=[{"name": "cpu", "vmSize": D8, "count": 1}])
+    assert scores["saving"] == pytest.approx(scores["autoscaler"]["cost"] - scores["cost"], abs=0.011)
+    assert scores["saving"] < 0.1 * scores["recorded"]["cost"]
+
+
+def test_commitments_come_off_the_recorded_bill_and_the_replays_alike(replay, tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        json.dumps({"reservations": {"r": {"vm_size": D8, "region": "eastus2", "nodes": 1}}})
+    )
+    scores = replay("main", "--json", "--config", "c.yaml")
+    assert scores["recorded"]["cost"] == pytest.approx(BILL - 8 * PRICES[D8], abs=0.01)
+    assert scores["model"]["cost"] == pytest.approx(scores["recorded"]["cost"], rel=0.08)
+
+
+def test_a_supposed_wait_and_move_are_shown_apart_and_leave_the_saving_alone(replay):
+    plain, supposed = (
+        replay("sidecar", "--json", *words) for words in ([], ["--suppose-max-wait", "2h", "--suppose-movable"])
+    )
+    assert [part["source"] for part in supposed["parts"]] == ["spot", "scaling", "waiting", "moving"]
+    assert supposed["saving"] == plain["saving"]
+
+
 def test_waits_that_no_autoscaler_caused_are_not_claimed_as_a_gain(replay):
     said = [" ".join(replay(cluster)[1].split()) for cluster in ("queued", "main")]
     assert ["waited for something that no replay has" in each for each in said] == [True, False]
@@ -237,14 +313,14 @@ def test_the_users_own_prices_and_a_spot_pools_apply(replay, tmp_path):
 
 def test_the_terminal_and_the_page_lead_with_dollars_and_minutes(replay, tmp_path):
     status, out, err = replay("main", "--compare")
-    summary, _, _, recorded, *_ = out.splitlines()
-    assert (status, recorded.split()) == (0, ["you", "paid", f"${BILL:.2f}", "4.5", "min", "6.0", "min"]), out
-    assert f"${BILL:.2f}" in summary, out
+    assert status == 0
+    assert re.match(r"Poolcast would cost \$\S+ \(\S+%\) (less|more) than the cluster autoscaler", out)
+    assert f"You paid ${BILL:.2f} 4.5 min 6.0 min" in " ".join(out.split())
     assert "reading kube_pod_info: 100% of the period" in err
     page = shown_in_browser((tmp_path / "replay.html").read_text(encoding="utf-8"), tmp_path)
-    for words in (f"you paid ${BILL:.2f} 4.5 min", "Poolcast with spot allowed $", "What could not be seen"):
+    for words in (f"${BILL:.2f} 4.5 min", "What more could be saved This supposes spot", "could not be seen"):
         assert words in page.text
-    assert page.count("painted") == 3
+    assert page.count("painted") == 4
 
 
 def test_the_pools_ids_pick_the_cluster(replay):
@@ -261,7 +337,7 @@ def test_the_pools_ids_pick_the_cluster(replay):
         ("main", ["--since", "soon"], "--since: 'soon' should be a duration"),
         ("main", ["--policy", "atuo"], "did you mean auto?"),
         ("relabelled", [], "must be scraped with honor_labels"),
-        *((scene.cluster, [], f"has no series {scene.cluster} in") for scene in SCENES if scene.without),
+        *((scene.cluster, [], f"has no series {scene.cluster} in") for scene in SCENES if len(scene.without) == 1),
     ],
 )
 def test_what_stands_in_the_way_is_named(replay, cluster, words, message):

@@ -1,51 +1,28 @@
-"""The page of `poolcast replay --compare`: cost against wait, and nodes and queue over time."""
+"""The charts of the savings page. Each takes outcomes, and their colours, by the name that the reader sees."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import cycle
 
 from markupsafe import Markup
 
-from scaling.reports.page import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, axis, chart, dollar_bars, render, series
-from scaling.reports.phrases import dollars
+from scaling.reports.page import GREY, PURPLE, RED, SKY, axis, chart, dollar_bars, series
+from scaling.reports.phrases import dollars, minutes
 from scaling.simulation.replay import ReplayOutcome, ReplaySample
-from scaling.simulation.setting import AKS_DEFAULT
 
-_GREY = "#7b8794"
 _MOST_POINTS = 1500
 
 
-def comparison_page(trace: str, outcomes: Mapping[str, ReplayOutcome]) -> str:
-    """The first policy is the one that the page is about."""
-    others = cycle((BLUE, GREEN, PURPLE, RED, SKY))
-    colours = {name: ORANGE if name == AKS_DEFAULT else _GREY if _is_idle(name) else next(others) for name in outcomes}
-    name, first = next(iter(outcomes.items()))
-    hidden = [other for other in outcomes if other != name and _is_idle(other)]
-    return render(
-        "comparison.html",
-        trace=trace,
-        outcomes=outcomes,
-        name=name,
-        first=first,
-        has_outages=any(each.refusals or each.jobs_evicted for each in outcomes.values()),
-        default=outcomes.get(AKS_DEFAULT) if name != AKS_DEFAULT else None,
-        trade_off=_trade_off(outcomes, colours),
-        overspend=_overspend(outcomes),
-        nodes=over_time(outcomes, colours, "nodes", "nodes", hidden=hidden),
-        queue=over_time(outcomes, colours, "waiting", "waiting jobs", hidden=hidden),
-    )
-
-
-def _is_idle(name: str) -> bool:
+def is_idle_policy(name: str) -> bool:
     return name.startswith("idle-") and name[5:].isdigit()
 
 
-def _trade_off(outcomes: Mapping[str, ReplayOutcome], colours: Mapping[str, str]) -> Markup:
+def trade_off(outcomes: Mapping[str, ReplayOutcome], colours: Mapping[str, str]) -> Markup:
     def point(name: str) -> dict[str, object]:
         wait_s, cost = outcomes[name].mean_wait_s, outcomes[name].cost
-        return {"x": wait_s, "y": cost, "caption": name, "text": f"{name}: {dollars(cost)}, {wait_s:,.1f} s"}
+        return {"x": wait_s / 60, "y": cost, "caption": name, "text": f"{name}: {dollars(cost)}, {minutes(wait_s)}"}
 
-    idle = sorted(filter(_is_idle, outcomes), key=lambda name: int(name[5:]))
-    floor, right = next(iter(outcomes.values())).floor, max(each.mean_wait_s for each in outcomes.values()) * 1.15 or 1
+    idle = sorted(filter(is_idle_policy, outcomes), key=lambda name: int(name[5:]))
+    floor = next(iter(outcomes.values())).floor
+    right = max(each.mean_wait_s for each in outcomes.values()) / 60 * 1.15 or 1
     floor_ends = [{"x": x, "y": floor, "text": f"the jobs' own resources: {dollars(floor)}"} for x in (0, right)]
     datasets = [
         *(
@@ -53,23 +30,23 @@ def _trade_off(outcomes: Mapping[str, ReplayOutcome], colours: Mapping[str, str]
             for name in outcomes
             if name not in idle
         ),
-        series("line", "", _GREY, list(map(point, idle)), pointRadius=3, borderDash=[2, 3]),
-        series("line", "", _GREY, [floor_ends[0], floor_ends[1] | {"caption": "own resources"}], captionSide="left"),
+        series("line", "", GREY, list(map(point, idle)), pointRadius=3, borderDash=[2, 3]),
+        series("line", "", GREY, [floor_ends[0], floor_ends[1] | {"caption": "own resources"}], captionSide="left"),
     ]
-    scales = {"x": axis("mean wait, s", min=0, max=right), "y": axis("cost", unit="dollars", grace="5%")}
+    scales = {"x": axis("mean wait, min", min=0, max=right), "y": axis("bill", unit="dollars", grace="5%")}
     return chart(datasets, scales, height=340)
 
 
-def _overspend(outcomes: Mapping[str, ReplayOutcome]) -> Markup:
+def overhead(outcomes: Mapping[str, ReplayOutcome]) -> Markup:
     parts = {
         "transit": ("booting and deleting", SKY),
         "idle": ("idle", PURPLE),
-        "stranded": ("unused room on busy nodes", _GREY),
+        "stranded": ("unused room on busy nodes", GREY),
     }
     if any(outcome.lost for outcome in outcomes.values()):
         parts["lost"] = ("work lost to evictions", RED)
     bars = [(*look, [getattr(outcome, part) for outcome in outcomes.values()]) for part, look in parts.items()]
-    return dollar_bars(list(outcomes), bars, height=340)
+    return dollar_bars(list(outcomes), bars, height=max(120 + 36 * len(outcomes), 340))
 
 
 def over_time(

@@ -1,0 +1,98 @@
+"""`poolcast replay --compare` for a trace, and any comparison as the terminal shows it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from scaling.cli.tables import format_table, wrapped
+from scaling.config.configuration import Configuration
+from scaling.planner.wording import counted
+from scaling.reports.savings.wording import Findings, Table
+from scaling.simulation.replay import ReplayOutcome
+from scaling.simulation.saving import SPOT, WAITING, Levers, autoscaler_with, compare, levers_of, run_name, with_only
+from scaling.simulation.setting import Setting
+from scaling.simulation.traces import TraceJob
+
+# Takes the name to show for the run, the policy, the jobs and the setting.
+Run = Callable[[str, str, Sequence[TraceJob], Setting], ReplayOutcome]
+
+
+def compare_trace(
+    origin: str, jobs: Sequence[TraceJob], setting: Setting, outcomes: Mapping[str, ReplayOutcome], run: Run
+) -> Findings:
+    """`outcomes` are those that have been replayed already. The first is the policy to compare."""
+    given = levers_of(jobs) | ({SPOT} if setting.world.has_spot else set())
+    groups, teams = setting.cluster.groups.values(), setting.cluster.teams.values()
+    if any(group.default_max_wait for group in groups) or any(team.default_max_wait for team in teams):
+        given |= {WAITING}
+
+    def replay(policy: str, levers: Levers) -> ReplayOutcome:
+        # The references take no notice of what a job allows, and their names say whether they use spot.
+        if policy in outcomes and (levers == given or policy == autoscaler_with(levers)):
+            return outcomes[policy]
+        allowed = setting if WAITING in levers else _without_default_waits(setting)
+        return run(run_name(policy, levers), policy, with_only(jobs, levers), allowed)
+
+    policy = next(iter(outcomes))
+    return Findings(
+        scope=f"{counted(len(jobs), 'job')} of {origin}, replayed in a simulated cluster. Every figure is simulated.",
+        comparison=compare(replay, policy, given=given),
+        others={name: each for name, each in outcomes.items() if name not in (policy, autoscaler_with(given))},
+        notes=_assumptions(setting),
+    )
+
+
+def on_the_sizes_used(configuration: Configuration, name: str, jobs: Sequence[TraceJob]) -> Configuration:
+    """The cluster's groups with only the sizes that its jobs ran on. The cluster autoscaler has no pool of another."""
+    cluster, used = configuration.clusters[name], {job.ran_on.lower() for job in jobs}
+    if "" in used:
+        # A job whose node is unknown may have needed any size.
+        return configuration
+    groups = {}
+    for group_name, group in cluster.groups.items():
+        sizes = tuple(size for size in group.vm_sizes if size.lower() in used)
+        groups[group_name] = group.model_copy(update={"vm_sizes": sizes or group.vm_sizes})
+    return configuration.model_copy(update={"clusters": {name: cluster.model_copy(update={"groups": groups})}})
+
+
+def _without_default_waits(setting: Setting) -> Setting:
+    cluster, no_wait = setting.cluster, {"default_max_wait": None}
+    groups = {name: group.model_copy(update=no_wait) for name, group in cluster.groups.items()}
+    teams = {name: team.model_copy(update=no_wait) for name, team in cluster.teams.items()}
+    return replace(setting, cluster=cluster.model_copy(update={"groups": groups, "teams": teams}))
+
+
+def _assumptions(setting: Setting) -> list[str]:
+    world = setting.world
+    notes = ["A trace has no recorded bill to check the simulation against. `--prometheus` has one."]
+    if world.outages:
+        notes.append("Zones run out of VMs at assumed times, which are the same for every policy.")
+    else:
+        notes.append("No zone runs out of VMs, and nothing is evicted.")
+    if world.has_spot:
+        kept = f"loses up to {world.checkpoint_s / 60:g} min of work" if world.checkpoint_s else "starts over"
+        notes.append(f"Jobs tolerate spot, and one that is evicted {kept}.")
+    return notes
+
+
+def saving_paragraphs(findings: Findings) -> list[str]:
+    paragraphs = [wrapped(findings.headline), table_text(findings.bills)]
+    if findings.comparison.parts:
+        parts = findings.parts
+        meanings = [
+            wrapped(f"{row[0]}: {text}", "- ", "  ") for row, text in zip(parts.rows, parts.meanings, strict=True)
+        ]
+        paragraphs += [
+            wrapped(f"{findings.parts_title}. {findings.parts_lead}"),
+            table_text(parts),
+            "\n".join(meanings),
+        ]
+    return [*paragraphs, wrapped(f"{findings.scope} {findings.trust}")]
+
+
+def bulleted(title: str, items: Sequence[str]) -> str:
+    return "\n".join([title, *(wrapped(item, "- ", "  ") for item in items)])
+
+
+def table_text(table: Table) -> str:
+    headers = [header.upper() for header in table.headers]
+    return format_table(headers, table.rows, right=headers[1:])

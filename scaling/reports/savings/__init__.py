@@ -1,0 +1,1 @@
+"""How a saving is shown. `simulation/saving.py` has the rule; the deployed app imports neither."""
