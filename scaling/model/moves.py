@@ -1,7 +1,15 @@
-"""What the planner remembers of moving a node's services to a replacement."""
+"""What the planner remembers of moving a node's services to a replacement, and a job to a cheaper node."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+
+_FIRST_RETRY = timedelta(hours=1)
+_MAX_DOUBLINGS = 6
+
+
+def retry_wait(failures: int) -> timedelta:
+    """The wait before another try. It doubles with each earlier move that has failed, up to 64 hours."""
+    return _FIRST_RETRY * (1 << min(failures, _MAX_DOUBLINGS))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,3 +32,24 @@ class Move:
     @property
     def is_under_way(self) -> bool:
         return self.retry_at is None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobMove:
+    """The moves of one job, over all its attempts. It is forgotten when the job has ended."""
+
+    # Since when room has been on its way for the next.
+    awaited_since: datetime | None = None
+    # When the last was ordered, and how many were since the job was last evicted.
+    ordered_at: datetime | None = None
+    tries: int = 0
+    # No other begins before then.
+    retry_at: datetime | None = None
+    # The run that the last was to stop, and the runs that earlier ones stopped.
+    run_started_at: datetime | None = None
+    run_s: float = 0
+    earlier_runs_s: float = 0
+
+    def kept_s(self, running_since: datetime | None) -> float:
+        """The work of the runs that moves have stopped, for a job that waits or has been running since then."""
+        return self.earlier_runs_s + (0 if running_since == self.run_started_at else self.run_s)

@@ -76,6 +76,8 @@ class ReasonCode(StrEnum):
     DEADLINE_MISSED = "deadline_missed"
     # A job is still held although its time to start has passed.
     HELD_TOO_LONG = "held_too_long"
+    # Jobs that cannot be held have taken new nodes, although their team has spent its budget.
+    BUDGET_OVERRUN = "budget_overrun"
     # A job says that it is movable, but Poolcast has no safe way to move it.
     NOT_MOVED = "not_moved"
 
@@ -91,6 +93,7 @@ class NodeCode(StrEnum):
     MODE_DRAIN = "mode_drain"
     TOO_LARGE = "too_large"
     EMPTY = "empty"
+    OVER_BUDGET = "over_budget"
     CONSOLIDATION = "consolidation"
 
     # What it is kept for: `planner/disruption/in_use.py`.
@@ -152,6 +155,7 @@ ALARM_CODES = frozenset(
         ReasonCode.NODES_FAILING,
         ReasonCode.POD_STUCK,
         ReasonCode.HELD_TOO_LONG,
+        ReasonCode.BUDGET_OVERRUN,
         ReasonCode.POOL_NEEDS_RECONCILING,
     }
 )

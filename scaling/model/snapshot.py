@@ -13,7 +13,7 @@ from scaling.model.forecasts import Forecasts
 from scaling.model.health import Outbreak
 from scaling.model.jobs import Job, JobRun, Shape
 from scaling.model.learnt import LearntNode
-from scaling.model.moves import Move
+from scaling.model.moves import JobMove, Move
 from scaling.model.nodes import Node
 from scaling.model.placement import LastWord
 from scaling.model.pools import Pool
@@ -41,6 +41,8 @@ class PlannerMemory:
     trials: Mapping[str, datetime | None] = field(default_factory=dict)
     # By node, for those whose services are being moved to a replacement, or were and are still there.
     moves: Mapping[str, Move] = field(default_factory=dict)
+    # By `work_id`, or else by id.
+    job_moves: Mapping[str, JobMove] = field(default_factory=dict)
     # By job, for a bounded number of those that can be steered.
     last_words: Mapping[str, LastWord] = field(default_factory=dict)
     # A mode's own clocks, under keys of its choosing.

@@ -116,8 +116,15 @@ class Tuning:
     # Costs within this factor of each other count as the same. List prices are rounded by about as much.
     same_cost: float = 1.01
 
+    # Moves.
+
+    # What a moved job loses besides its grace period, to start again and load its checkpoint. It is an assumption.
+    restart_s: float = 120
+
     # Bounds on work.
 
+    # How often a move that does not pay is priced again. It is less than a GPU node's boot.
+    move_review_s: float = 300
     # How often deferrals and spares are reconsidered while they are in flux. It is a sixth of a CPU node's boot.
     review_s: float = 30
     # How many of a group of like jobs are looked at. Their mean is then within about a third of their spread.

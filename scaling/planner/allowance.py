@@ -95,6 +95,9 @@ class Allowances:
             of_longest_s = evicted.longest_s // job.checkpoint_s * job.checkpoint_s
             of_others_s = evicted.total_s - evicted.longest_s - (evicted.times - 1) * job.checkpoint_s
             kept_s = of_longest_s + max(of_others_s, 0)
+        moved = self._context.snapshot.memory.job_moves.get(job.work_id or job.id)
+        if moved:
+            kept_s += moved.kept_s(job.started_at if isinstance(job, RunningJob) else None)
         if isinstance(job, RunningJob):
             kept_s += max((self._context.now - job.started_at).total_seconds(), 0)
         return kept_s

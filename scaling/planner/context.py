@@ -12,8 +12,8 @@ from typing import NamedTuple
 from scaling.config.policy import Policy
 from scaling.model.arrivals import Arrivals
 from scaling.model.decision import Action, ActionKind, Decision, Note, SchedulingResult
-from scaling.model.jobs import Job
-from scaling.model.moves import Move
+from scaling.model.jobs import Job, RunningJob
+from scaling.model.moves import JobMove, Move
 from scaling.model.placement import LastWord
 from scaling.model.pools import PoolState
 from scaling.model.reasons import KeptNodes, NodeCode
@@ -33,6 +33,14 @@ class Fit(NamedTuple):
     sim_nodes: list[SimulatedNode]
 
 
+class PlannedMove(NamedTuple):
+    """A running job or gang whose new room is ready."""
+
+    jobs: list[RunningJob]
+    sim_nodes: list[SimulatedNode]
+    reason: str
+
+
 @dataclass(slots=True)
 class NextMemory:
     """The `PlannerMemory` for the next decision, which describes these fields.
@@ -49,6 +57,7 @@ class NextMemory:
     refused_since: dict[str, datetime] = field(default_factory=dict)
     trials: dict[str, datetime | None] = field(default_factory=dict)
     moves: dict[str, Move] = field(default_factory=dict)
+    job_moves: dict[str, JobMove] = field(default_factory=dict)
     last_words: dict[str, LastWord] = field(default_factory=dict)
     timers: dict[str, datetime] = field(default_factory=dict)
 
@@ -62,6 +71,7 @@ class NextMemory:
             refused_since=self.refused_since,
             trials=self.trials,
             moves=self.moves,
+            job_moves=self.job_moves,
             last_words=self.last_words,
             timers=self.timers,
             arrivals=arrivals,
@@ -76,6 +86,7 @@ class PlanContext:
         self.actions: list[Action] = []
         self.results: list[SchedulingResult] = []
         self.fits: list[Fit] = []
+        self.moves: list[PlannedMove] = []
         self.notes: list[Note] = []
         # By job: what its result and its purchase should say besides, such as why it passed over some room.
         self.remarks: dict[str, str] = {}

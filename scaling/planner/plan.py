@@ -13,10 +13,17 @@ from scaling.planner.disruption import (
     fall_back_on_retiring_nodes,
     pick_nodes,
     report_outbreaks,
+    report_overruns,
     report_stuck_pods,
     report_unreachable_nodes,
 )
-from scaling.planner.placement import let_through_while_halted, place_admitted, steer_waiting_jobs
+from scaling.planner.placement import (
+    let_through_while_halted,
+    movable_tenancies,
+    order_moves,
+    place_admitted,
+    steer_waiting_jobs,
+)
 from scaling.planner.policies.strategies import Strategies
 from scaling.planner.pool_reconciliation import reconcile_pools
 from scaling.planner.provisioning.beyond_minimum import tie_to_minimum
@@ -53,8 +60,8 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
     pack_without_buying(context, over_budget)
 
     # Nodes are bought for the rest, each by the mode of its group. Every job has its result after this, and each mode
-    # has said which idle nodes it wants to retain.
-    retentions = strategies.scale_up(job_groups)
+    # has said which idle nodes it wants to retain. Running jobs that are to move get what the waiting ones leave.
+    retentions = strategies.scale_up(job_groups, movable_tenancies(context))
     drop_surplus(context, job_groups)
     fall_back_on_retiring_nodes(context, job_groups)
     explain_unmet(context, job_groups)
@@ -66,9 +73,11 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
     request_scale_ups(context)
     disrupt_nodes(review, picked)
     steer_waiting_jobs(context)
+    order_moves(context)
     reconcile_pools(context)
     report_unreachable_nodes(context)
     report_outbreaks(context)
+    report_overruns(context)
     report_stuck_pods(context)
     report_missed_deadlines(context, strategies.too_late())
     return context.decision()

@@ -1,6 +1,6 @@
 """Reasons, and figures as they read in one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -27,6 +27,14 @@ def counted(number: float, noun: str) -> str:
 def noun_for(jobs: Iterable[Job | RunningJob | JobRun]) -> str:
     """What these are called: pods if all of them are, and otherwise jobs."""
     return "pod" if {job.source for job in jobs} == {POD_SOURCE} else "job"
+
+
+def and_others(jobs: Sequence[Job] | Sequence[RunningJob]) -> str:
+    """Ends a note about the first of the jobs, if it is about others too."""
+    if len(jobs) < 2:
+        return ""
+    others = counted(len(jobs) - 1, f"other {noun_for(jobs)}")
+    return f"; the same goes for {others}: {some_of(job.id for job in jobs[1:])}"
 
 
 def lasting(duration: timedelta) -> str:

@@ -19,6 +19,7 @@ services and its group's minimum need, and the guards keep the node until that i
 """
 
 from scaling.planner.disruption.out_of_reach import report_unreachable_nodes
+from scaling.planner.disruption.over_budget import report_overruns
 from scaling.planner.disruption.stale import fall_back_on_retiring_nodes
 from scaling.planner.disruption.steps import disrupt_nodes, pick_nodes
 from scaling.planner.disruption.stuck_pods import report_stuck_pods
@@ -29,6 +30,7 @@ __all__ = [
     "fall_back_on_retiring_nodes",
     "pick_nodes",
     "report_outbreaks",
+    "report_overruns",
     "report_stuck_pods",
     "report_unreachable_nodes",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from scaling.model.nodes import CordonState, Node, NodeState
 from scaling.model.reasons import NodeCode, NodeReason
+from scaling.planner.disruption.over_budget import over_budget
 from scaling.planner.disruption.review import Disruption, Level, Review
 from scaling.planner.disruption.stale import stale
 from scaling.planner.disruption.too_large import too_large
@@ -94,6 +95,7 @@ METHODS: tuple[Method, ...] = (
     too_large,
     mode_drain,
     emptiness,
+    over_budget,
     consolidation,
 )
 

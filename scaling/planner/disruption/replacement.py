@@ -16,7 +16,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from scaling.model.decision import SchedulingStatus
-from scaling.model.moves import Move
+from scaling.model.moves import Move, retry_wait
 from scaling.model.nodes import CordonState, Node, NodeState
 from scaling.model.pools import PoolState, Priority
 from scaling.model.reasons import NodeCode, ReasonCode
@@ -38,9 +38,6 @@ from scaling.planner.scheduling.simulated_node import SimulatedNode
 _TIME_TO_MOVE = timedelta(minutes=30)
 # Enough to try each zone, where Azure refuses.
 _MAX_PURCHASES = 3
-# The wait before another try doubles with each move that has failed, up to 64 times this.
-_FIRST_RETRY = timedelta(hours=1)
-_MAX_DOUBLINGS = 6
 # A node that goes for one of these is merely not wanted, and is as good a replacement as a new one.
 _UNWANTED = (NodeCode.EMPTY, NodeCode.CONSOLIDATION, NodeCode.MODE_DRAIN)
 # A job that is blocked by one of these could come to need what a replacement would take.
@@ -112,10 +109,9 @@ def _carry_moves_over(context: PlanContext, picked: dict[str, Disruption]) -> No
 
 def _ended(context: PlanContext, move: Move, *, was_in_vain: bool) -> Move:
     """A move was not in vain, but only put off, if its room never came."""
-    wait = _FIRST_RETRY * (1 << min(move.failures, _MAX_DOUBLINGS))
     return Move(
         since=context.now,
-        retry_at=context.now + wait,
+        retry_at=context.now + retry_wait(move.failures),
         failures=move.failures + 1,
         was_in_vain=move.was_in_vain or was_in_vain,
     )

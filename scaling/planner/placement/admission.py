@@ -16,7 +16,7 @@ from scaling.planner.scheduling.first_fit import NodeIndex
 from scaling.planner.scheduling.gangs import autoscaler_could_run
 from scaling.planner.scheduling.job_grouping import group_jobs
 from scaling.planner.scheduling.packing import place_gangs, place_single_jobs
-from scaling.planner.wording import counted, lasting, noun_for, some_of
+from scaling.planner.wording import and_others, lasting
 
 # The state has an entry for each. Further jobs are held all the same, and their holds are stored as these leave.
 MAX_JOBS_REMEMBERED = 5000
@@ -211,8 +211,5 @@ class _Steering:
 
     def _note(self, jobs: Sequence[Job], why: str) -> None:
         if jobs:
-            others = some_of(job.id for job in jobs[1:])
-            more = (
-                f"; the same goes for {counted(len(jobs) - 1, f'other {noun_for(jobs)}')}: {others}" if others else ""
-            )
-            self._context.notes.append(Note(jobs[0].id, f"is still held {why}{more}", ReasonCode.HELD_TOO_LONG))
+            text = f"is still held {why}{and_others(jobs)}"
+            self._context.notes.append(Note(jobs[0].id, text, ReasonCode.HELD_TOO_LONG))

@@ -22,7 +22,7 @@ def destination_of(context: PlanContext, shapes: Sequence[Shape], nodes: Sequenc
     if len(priorities) > 1 or not all(option.group for option in options):
         return None
     is_one_size = len({option.size.name for option in options}) == 1
-    names_size = is_one_size and _size_matters(context, shapes, options[0])
+    names_size = is_one_size and (any(each.is_covered for each in nodes) or _size_matters(context, shapes, options[0]))
     return Destination(
         priority=priorities.pop(),
         vm_size=options[0].size.name if names_size else None,
@@ -32,7 +32,7 @@ def destination_of(context: PlanContext, shapes: Sequence[Shape], nodes: Sequenc
 
 def _size_matters(context: PlanContext, shapes: Sequence[Shape], chosen: NodeOption) -> bool:
     """A job that is tied to a size has fewer nodes to fall back on, so it is tied only where that saves something."""
-    if chosen.is_reserved or any(shape.constraints.preferred for shape in shapes):
+    if any(shape.constraints.preferred for shape in shapes):
         return True
     cluster = context.cluster
     for option in cluster.node_options.existing.values():

@@ -6,6 +6,7 @@ from scaling.config.modes_builtin import AUTO
 from scaling.forecast.names import cleaner
 from scaling.model.jobs import Job
 from scaling.planner.context import PlanContext
+from scaling.planner.placement.movable import Tenancy
 from scaling.planner.policies.filters import groups_by_mode, mode_limits
 from scaling.planner.policies.modes.strategy import WorkloadMode
 from scaling.planner.policies.strategy import Retention, Strategy
@@ -60,7 +61,7 @@ class Strategies:
     def markup(self, packing: NodePacking) -> float:
         return self.of_group[packing.option.group].markup(packing)
 
-    def scale_up(self, job_groups: Sequence[JobGroup]) -> dict[Strategy, Retention]:
+    def scale_up(self, job_groups: Sequence[JobGroup], movable: Sequence[Tenancy]) -> dict[Strategy, Retention]:
         """A job falls to the mode of the group that can run it most cheaply."""
         modes = [strategy for strategy in self.all if isinstance(strategy, WorkloadMode)]
         to_drain = {strategy: strategy.review_nodes(job_groups) for strategy in self.all}
@@ -68,6 +69,7 @@ class Strategies:
         retentions = {}
         for strategy in self.all:
             own = [each for each, owner in owners.items() if owner is strategy and (each.left or strategy in modes)]
+            strategy.movable = movable
             retentions[strategy] = strategy.scale_up(own, to_drain[strategy])
         for name, settings in self._context.policy.modes.items():
             if settings.job_name_remove_pattern and cleaner(settings.name_rule).gave_up:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from scaling.model.jobs import Job
 from scaling.planner.context import PlanContext
+from scaling.planner.placement.movable import Tenancy
 from scaling.planner.provisioning.scale_up import scale_up_cheapest
 from scaling.planner.provisioning.selection import Chooser
 from scaling.planner.scheduling.demand import JobGroup
@@ -30,6 +31,8 @@ class Strategy:
 
     def __init__(self, context: PlanContext, groups: Sequence[str]) -> None:
         self.context, self.groups = context, groups
+        # The running jobs that `scale_up` may move. Only `auto` does.
+        self.movable: Sequence[Tenancy] = ()
 
     def reopen_first(self, job_group: JobGroup) -> Sequence[SimulatedNode]:
         """Closed nodes to reopen for these jobs even though others are on their way, best first."""

@@ -121,4 +121,5 @@ def _stored_reasons(view: ClusterView, node: Node, kept: KeptNodes) -> Iterator[
 
 
 def _intent(should_go: NodeReason) -> str:
-    return "keep new jobs off it" if should_go.code is NodeCode.CONSOLIDATION else "give it back"
+    is_only_closed = should_go.code in (NodeCode.CONSOLIDATION, NodeCode.OVER_BUDGET)
+    return "keep new jobs off it" if is_only_closed else "give it back"

@@ -15,6 +15,7 @@ from scaling.planner.policies.auto.demand_classes import DemandClass
 from scaling.planner.policies.auto.forecast_context import ForecastContext
 from scaling.planner.policies.auto.free_waiting import FreeWaiting
 from scaling.planner.policies.auto.headroom import Headroom
+from scaling.planner.policies.auto.moves import Moves
 from scaling.planner.policies.auto.node_cost import node_cost
 from scaling.planner.policies.auto.spot_room import SpotRoom
 from scaling.planner.policies.auto.unused_room import UnusedRoom
@@ -102,6 +103,8 @@ class Auto(Strategy):
         for job_group, deferral in deferrals:
             job_group.left += deferral.copies
             job_group.record_result(self.context, deferral.copies, SchedulingStatus.DEFERRED, deferral.reason)
+        if self.movable:
+            self._dear |= Moves(self._forecast, self._choices, may_buy=not is_crowded).arrange(self.movable)
         return Retention() if is_crowded else self._provide_headroom(deferrals)
 
     def idle_time(self, sim_node: SimulatedNode, retention: Retention) -> timedelta:

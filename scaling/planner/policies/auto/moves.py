@@ -1,0 +1,282 @@
+"""A movable job goes to spot, or to an unused committed hour, where the rest of its run is expected to cost less there.
+
+Staying costs its nodes' price for as long as it is expected to need them. Moving costs the `node_cost` of the same work
+on the new nodes, with their boot and their evictions, and the time that it takes to stop and to restart.
+
+As for a node's replacement, the new room comes first and each decision finds it afresh: on nodes that are here, then on
+those on their way, and last by buying. The job is stopped only once all of that room is ready.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+from scaling.model.constraints import Constraints
+from scaling.model.jobs import Job, RunningJob, Shape
+from scaling.model.placement import Destination, Flexibility
+from scaling.model.pools import Priority
+from scaling.planner.allowance import Allowances
+from scaling.planner.context import PlannedMove
+from scaling.planner.placement.destinations import narrowed
+from scaling.planner.placement.movable import Tenancy, await_room
+from scaling.planner.policies.auto.choice import Choices
+from scaling.planner.policies.auto.forecast_context import ForecastContext
+from scaling.planner.policies.auto.node_cost import Lengths, Work, node_cost
+from scaling.planner.provisioning.roles import RoleBuyer
+from scaling.planner.provisioning.selection import best_options
+from scaling.planner.scheduling.cluster_model import Purchase
+from scaling.planner.scheduling.demand import JobGroup
+from scaling.planner.scheduling.fit import with_room
+from scaling.planner.scheduling.gangs import place_role
+from scaling.planner.scheduling.job_grouping import group_jobs
+from scaling.planner.scheduling.node_template import NodeOption
+from scaling.planner.scheduling.simulated_node import SimulatedNode
+from scaling.planner.wording import lasting, some_of
+
+# Each try prices every pool. The dearest tenancies are tried first, and the rest as those have gone.
+_MAX_TRIES = 200
+
+# Nodes, each with a shape and how many pods of it the node takes.
+_Room = list[tuple[SimulatedNode, Shape, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Mover:
+    """A job or a gang, as it would wait for its next attempt."""
+
+    jobs: list[RunningJob]
+    job_group: JobGroup
+    work: Work
+    # To stop and to restart.
+    lost_s: float
+
+
+class Moves:
+    def __init__(self, forecast: ForecastContext, choices: Choices, *, may_buy: bool) -> None:
+        self._forecast, self._context, self._choices = forecast, forecast.context, choices
+        self._cluster, self._tuning, self._may_buy = forecast.context.cluster, forecast.tuning, may_buy
+        self._allowances = Allowances(self._context, forecast.run_times)
+        self._shapes: dict[tuple[object, ...], Shape] = {}
+        # By the id of a shape: whether there is any room or node to be had for it.
+        self._is_possible: dict[int, bool] = {}
+        self._tries = 0
+
+    def arrange(self, tenancies: Sequence[Tenancy]) -> dict[SimulatedNode, str]:
+        """Buys and keeps room for the moves that pay. Returns the nodes that this decision empties, each with why."""
+        emptied: dict[SimulatedNode, str] = {}
+        for tenancy in sorted(tenancies, key=_price_of, reverse=True):
+            # A node on which a waiting job counts would not be emptied.
+            if any(sim_node.placed for sim_node in tenancy.sim_nodes):
+                continue
+            for destination in self._destinations(tenancy):
+                if self._try(tenancy, destination, emptied):
+                    break
+        return emptied
+
+    def _destinations(self, tenancy: Tenancy) -> Iterator[Destination]:
+        """Commitments come first."""
+        if all(sim_node.is_covered for sim_node in tenancy.sim_nodes):
+            return
+        orders = self._forecast.sizes(tenancy.jobs[0].shape).orders
+        sizes = [order.size.name for order in orders if order.is_reserved]
+        sizes += [each.vm_size for each in (*self._forecast.empty, *self._forecast.arriving) if each.is_covered]
+        for size in dict.fromkeys(sizes):
+            yield Destination(priority=Priority.REGULAR, vm_size=size)
+        option = max((each.option for each in tenancy.sim_nodes), key=lambda each: each.price_per_hour)
+        if option.pool.offering.priority is Priority.REGULAR and self._may_use_spot(option):
+            yield Destination(priority=Priority.SPOT)
+
+    def _may_use_spot(self, option: NodeOption) -> bool:
+        """A group that lists regular nodes first has spot only as a fallback."""
+        orders = self._cluster.node_options.fallback_orders(option.group)
+        spot_tiers = [order.tier for order in orders if order.options[0].pool.offering.priority is Priority.SPOT]
+        return bool(spot_tiers) and min(spot_tiers) == 0
+
+    def _try(self, tenancy: Tenancy, destination: Destination, emptied: dict[SimulatedNode, str]) -> bool:
+        shapes = {job.id: self._shape_at(job, tenancy, destination) for job in tenancy.jobs}
+        if self._tries >= _MAX_TRIES or not all(map(self._could_have_room, shapes.values())):
+            return False
+        # A job's forecast changes as it runs on, and so does a zone's.
+        review_s = self._tuning.move_review_s
+        self._context.requeue_at(datetime.fromtimestamp((self._forecast.now_s // review_s + 1) * review_s, UTC))
+        movers = [self._mover(jobs, shapes) for jobs in tenancy.movers]
+        if not all(map(self._has_time_to_move, movers)):
+            return False
+        self._tries += 1
+        with self._cluster.transaction():
+            rooms = [self._find_room(mover, tenancy) for mover in movers]
+        if not all(rooms):
+            return False
+        staying, moving = self._costs(tenancy, movers, rooms)
+        if moving >= staying:
+            return False
+
+        new_price = sum(self._prices(rooms).values())
+        left = lasting(timedelta(seconds=max(mover.work.mean_s for mover in movers)))
+        figures = (
+            f"${new_price:.2f} against ${_price_of(tenancy):.2f} an hour, about {left} to run: expected to cost"
+            f" ${moving:,.2f} with the move against ${staying:,.2f} without"
+        )
+        self._take(rooms, Purchase(f"moving {some_of(shapes)} ({figures})", indivisible=True))
+        if any(sim_node.is_new or sim_node.is_arriving for room in rooms for sim_node, _, _ in room):
+            await_room(self._context, tenancy)
+            return True
+        old = some_of(sim_node.name for sim_node in tenancy.sim_nodes)
+        for mover, room in zip(movers, rooms, strict=True):
+            sim_nodes = list(dict.fromkeys(sim_node for sim_node, _, _ in room))
+            for sim_node in sim_nodes:
+                sim_node.starting = True
+            kind = "spot" if destination.priority is Priority.SPOT else "committed"
+            reason = f"moved from {old} to {kind} {some_of(each.name for each in sim_nodes)}, {figures}"
+            self._context.moves.append(PlannedMove(mover.jobs, sim_nodes, reason))
+        emptied |= dict.fromkeys(tenancy.sim_nodes, f"its jobs are being moved, {figures}")
+        return True
+
+    def _shape_at(self, job: RunningJob, tenancy: Tenancy, destination: Destination) -> Shape:
+        """Spot is sought within the job's own groups, and a job gives up no preference that its node meets."""
+        groups = tuple(sorted({each.option.group for each in tenancy.sim_nodes}))
+        key = id(job.shape), destination, groups, tenancy.sim_nodes[0].kind
+        if key not in self._shapes:
+            own = job.shape.constraints
+            if destination.priority is not Priority.SPOT:
+                groups = own.groups or tuple(self._forecast.groups)
+            constraints = replace(own, groups=groups, preferred_pools=())
+            for term in own.preferred:
+                wanting = replace(job.shape, constraints=Constraints(selectors=((term,),)))
+                if not tenancy.sim_nodes[0].mismatch_reason(wanting):
+                    constraints = replace(constraints, selectors=(*own.selectors, (term,)))
+                    break
+            self._shapes[key] = narrowed(replace(job.shape, constraints=constraints, wider=()), destination)
+        return self._shapes[key]
+
+    def _could_have_room(self, shape: Shape) -> bool:
+        """During an outage this spares each decision the rest of the work."""
+        shape = self._cluster.fit.representative(shape)
+        if id(shape) not in self._is_possible:
+            can_buy = self._may_buy and best_options(self._context, self._forecast.sizes(shape).orders)
+            possible = can_buy or with_room(self._cluster.fit, shape, self._cluster.all_usable_nodes())
+            self._is_possible[id(shape)] = bool(possible)
+            for hold in () if can_buy else self._context.snapshot.holds:
+                self._context.requeue_at(hold.until)
+        return self._is_possible[id(shape)] and self._forecast.sizes(shape).exist
+
+    def _mover(self, jobs: list[RunningJob], shapes: dict[str, Shape]) -> _Mover:
+        (job_group,) = group_jobs(self._context, [self._next_attempt(job, shapes[job.id]) for job in jobs])
+        largest = max(jobs, key=lambda job: job.shape.resources.worth)
+        work = replace(self._choices.of_group(job_group).work, lengths=self._lengths_left(largest))
+        return _Mover(jobs, job_group, work, max(job.grace_s for job in jobs) + self._tuning.restart_s)
+
+    def _next_attempt(self, job: RunningJob, shape: Shape) -> Job:
+        now, latest_start = self._context.now, self._allowances.latest_start(job)
+        slack_s = max((latest_start - now).total_seconds(), 0) if latest_start else 0
+        return Job(
+            id=f"{job.id}/moved",
+            shape=shape,
+            submitted_at=now,
+            gang=job.gang,
+            checkpoint_s=job.checkpoint_s,
+            flexibility=Flexibility(max_wait_s=slack_s, movable=True),
+        )
+
+    def _lengths_left(self, job: RunningJob) -> Lengths:
+        """A job with no forecast, or one that has outlived it, is given as long again."""
+        done_s = self._allowances.kept_s(job)
+        run_time = self._forecast.run_times.of(job, done_s)
+        if run_time is None or run_time.is_outlived(done_s):
+            return ((max(run_time.remaining_s(done_s) if run_time else done_s, 1.0), 1.0),)
+        return tuple(
+            (max(run_time.mean_between(low, high, done_s) - done_s, 1.0), high - low)
+            for low, high in pairwise((0, *self._tuning.quantiles, 1))
+        )
+
+    def _has_time_to_move(self, mover: _Mover) -> bool:
+        """A move never makes a job late. One that allows no delay, or is late already, pays its price of waiting."""
+        return not any(0 < _slack_s(job) < mover.lost_s for job in mover.job_group.jobs)
+
+    def _find_room(self, mover: _Mover, tenancy: Tenancy) -> _Room:
+        """Places the mover, and buys what it lacks. It is empty if some member has no room."""
+        context, room = self._context, []
+        for role in mover.job_group.roles:
+            sizes = self._forecast.sizes(role.shape)
+            usable = [
+                sim_node
+                for sim_node in self._cluster.all_usable_nodes()
+                if sim_node not in tenancy.sim_nodes and _is_cheap(sim_node)
+                if sim_node.has_jobs or sizes.suit(sim_node.option)
+            ]
+            placement = next(place_role(context, role, usable), None)
+            if placement is None and self._may_buy:
+                buyer = RoleBuyer(context, role, self._forecast.groups, self._choices.chooser(role))
+                placement = next(buyer.buy(), None)
+            if placement is None:
+                return []
+            room += [
+                (node, pods.shape, count) for pods in placement.placers for node, count in placement.of(pods).items()
+            ]
+        return room
+
+    def _prices(self, rooms: Sequence[_Room]) -> dict[SimulatedNode, float]:
+        """What the movers add to the bill an hour, by node: all of its price, or their share if it has other jobs."""
+        prices: dict[SimulatedNode, float] = {}
+        new_nodes: Counter[NodeOption] = Counter()
+        for sim_node, shape, count in (entry for room in rooms for entry in room):
+            option = sim_node.option
+            if sim_node.has_jobs:
+                share = count / max(self._cluster.pods_per_new_node(shape, option), count)
+                prices[sim_node] = prices.get(sim_node, 0) + sim_node.marginal_price * share
+            elif not sim_node.is_new:
+                prices[sim_node] = sim_node.marginal_price
+            elif sim_node not in prices:
+                free_share = min(max(option.free_nodes - new_nodes[option], 0), 1)
+                prices[sim_node] = option.price_per_hour * (1 - free_share)
+                new_nodes[option] += 1
+        return prices
+
+    def _costs(self, tenancy: Tenancy, movers: Sequence[_Mover], rooms: Sequence[_Room]) -> tuple[float, float]:
+        """Of staying and of moving, in dollars, from when the room is ready."""
+        prices = self._prices(rooms)
+        users = Counter(sim_node for room in rooms for sim_node in {entry[0] for entry in room})
+        boot_s = max(mover.work.boot_s for mover in movers)
+        # Half of an arriving node's boot is still to come, on average.
+        ready_in_s = max(boot_s if node.is_new else boot_s / 2 if node.is_arriving else 0 for node in prices)
+        moving = sum(price for node, price in prices.items() if node.is_new) * boot_s / 3600
+        longest_s = 0.0
+        for mover, room in zip(movers, rooms, strict=True):
+            lengths = tuple((max(length_s - ready_in_s, 1.0), chance) for length_s, chance in mover.work.lengths)
+            work, choice = replace(mover.work, lengths=lengths), self._choices.of_group(mover.job_group)
+            longest_s = max(longest_s, work.mean_s)
+            members = sum(count for _, _, count in room)
+            price = sum(prices[node] / users[node] for node in {entry[0] for entry in room})
+            quote = node_cost(work, price / members, uptime=choice.uptime_of(room[0][0].option))
+            has_slack = all(_slack_s(job) > 0 for job in mover.job_group.jobs)
+            delay = 0 if has_slack else work.waiting_cost(mover.lost_s)
+            moving += members * (quote.on_ready_node + delay) + price * mover.lost_s / 3600
+        # The old nodes are paid for until the jobs have stopped.
+        grace_s = max(job.grace_s for job in tenancy.jobs)
+        moving += _price_of(tenancy) * grace_s / 3600
+        return _price_of(tenancy) * longest_s / 3600, moving
+
+    def _take(self, rooms: Sequence[_Room], purchase: Purchase) -> None:
+        """Does for good what was tried and rolled back."""
+        real: dict[SimulatedNode, SimulatedNode] = {}
+        for sim_node, shape, count in (entry for room in rooms for entry in room):
+            if sim_node not in real:
+                was_only_tried = sim_node.is_new and sim_node not in self._cluster.new_nodes
+                real[sim_node] = (
+                    self._cluster.add_nodes(sim_node.option, 1, purchase)[0] if was_only_tried else sim_node
+                )
+            self._cluster.place(real[sim_node], shape, count)
+
+
+def _price_of(tenancy: Tenancy) -> float:
+    return sum(sim_node.marginal_price for sim_node in tenancy.sim_nodes)
+
+
+def _is_cheap(sim_node: SimulatedNode) -> bool:
+    return sim_node.is_covered or sim_node.option.pool.offering.priority is Priority.SPOT
+
+
+def _slack_s(job: Job) -> float:
+    return job.flexibility.max_wait_s or 0
