@@ -228,6 +228,7 @@ class SimulatedSource:
             name=job.name,
             user=job.user,
             team=job.team,
+            source=self.name,
             time_limit_s=job.time_limit_s,
             checkpoint_s=self._checkpoint_s,
             flexibility=_flexibility(job),
