@@ -56,6 +56,7 @@ class PodJobs:
             time_limit_s=pod.time_limit_s,
             obstacle=blocked_reason,
             held_back=pod.expendable,
+            is_service=pod.role is Role.SERVICE,
             flexibility=pod.flexibility,
         )
 

@@ -124,3 +124,8 @@ def test_a_movable_pod_says_why_it_is_not_moved(others, fields, why):
     job = running(*others, **fields)
     assert (job.steering, job.flexibility.movable) == (None, True)
     assert why in job.immovable_because
+
+
+def test_a_deployments_pod_is_told_from_a_jobs_so_that_no_default_makes_it_wait():
+    pods = waiting("web", owner="ReplicaSet/web", restartPolicy="Always"), waiting("train", owner="Job/train")
+    assert {job.id: job.is_service for job in report_of(*pods).jobs} == {"default/web": True, "default/train": False}
