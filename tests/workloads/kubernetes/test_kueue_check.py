@@ -100,7 +100,7 @@ def start(plane, kueue, job, destination=None):
 def held_steered_and_moved(plane, sync_kueue):
     """Spot has run out. The Job waits as long as it may, starts on a regular node, and moves when spot is back."""
     rig = Cluster(plane, {"gpu": {"pools": ["regular", "spot"], "make_pools": False, "idle_time": "2m"}})
-    rig.tick_every = timedelta(minutes=1)
+    rig.tick_every = timedelta(minutes=2)
     rig.each_step.insert(0, lambda: sync_kueue(rig))
     rig.add_pool("regular", A100, zones=["1"])
     rig.add_pool("spot", A100, zones=["1"], priority="spot")
