@@ -8,12 +8,10 @@ from itertools import cycle
 
 from scaling.aks.api import AksError
 from scaling.aks.documents import GROUP_TAG
-from scaling.aks.failures import Failure
 from scaling.model.nodes import CordonState
 from scaling.runtime import intake, triggers
 from scaling.runtime.app import App
 from scaling.runtime.catalogs import start_catalog
-from scaling.runtime.recovery import open_state
 from scaling.runtime.stored_state import state_blob
 from scaling.sandbox.sandbox import NoIdentity
 from scaling.store import names
@@ -22,11 +20,12 @@ from scaling.store.summaries import Summaries
 from tests.builders import A100, D4, D8, T4
 from tests.direct_aks import DirectAks
 from tests.faults.learnt import Learnt
+from tests.faults.ports import FaultyAks, WatchedRig
 from tests.faults.promises import MAX_NODES, Promises
 from tests.faults.replacing import Replacing
 from tests.faults.spend import Spend
 from tests.faults.world import LARGE, World
-from tests.rig import CLUSTER, Rig
+from tests.rig import CLUSTER
 
 # Most histories run past this midnight, when the month's spend starts again and the forecasts get a new checkpoint.
 NEW_MONTH = datetime(2026, 2, 1, tzinfo=UTC)
@@ -42,73 +41,6 @@ class _JobMessage(str):
     """Every delivery of it has the time at which the queue first took it."""
 
     inserted_at: datetime
-
-
-class _FaultyAks(DirectAks):
-    def __init__(self, history, resource_id):
-        super().__init__(history.rig.aks, resource_id, history.around)
-        self._history = history
-
-    def get_cluster(self):
-        history, cluster = self._history, super().get_cluster()
-        if history.rig.now < history.stale_until:
-            profiles = [{"name": pool["name"], **pool["properties"]} for pool in history.stale_pools]
-            cluster["properties"]["agentPoolProfiles"] = profiles
-        return cluster
-
-    def list_pools(self):
-        history = self._history
-        pools = super().list_pools()
-        if history.rig.now < history.stale_until:
-            history.spend.blinded()
-            return history.stale_pools
-        history.spend.pools_were_listed()
-        return pools
-
-    def list_machines(self, pool):
-        machines = super().list_machines(pool)
-        self._history.spend.machines_were_listed(pool)
-        return machines
-
-    def _call(self, method, path, body=None, headers=None):
-        history = self._history
-        if method == "GET":
-            try:
-                return super()._call(method, path, body, headers)
-            except AksError:
-                history.spend.blinded()
-                raise
-        history.promises.check_that_the_intent_is_stored(path)
-        with history.around(f"AKS {method}", True):
-            history.promises.before_write(method, path, body)
-            wanted = history.promises.wanted()
-
-            def write():
-                history.promises.around_write(
-                    path, body, wanted, lambda: history.plain._call(method, path, body, headers)
-                )
-
-            if method == "PUT" and history.delays_next_write:
-                history.delays_next_write, history.late_writes = False, [*history.late_writes, write]
-                raise AksError(None, Failure(code="NoReply"))
-            write()
-            return None
-
-
-class _Rig(Rig):
-    # The checks look at the state several times a round, so a whole blob is unpacked only once.
-    _whole_blob = _unpacked = None
-
-    @property
-    def state(self):
-        """As `poolcast status` would find it, whatever is wrong with storage."""
-        around, self.memory.around = self.memory.around, None
-        data = self.storage.blobs.read(names.STATE_CONTAINER, state_blob(CLUSTER))
-        if not data or data != self._whole_blob:
-            self._unpacked, loss = open_state(self.storage.tables, CLUSTER, self.resource_id, data, self.now)
-            self._whole_blob = None if loss else data
-        self.memory.around = around
-        return self._unpacked
 
 
 def _land(writes):
@@ -151,7 +83,9 @@ class History:
         cluster = {"timing": {"poll": "1m"}, "max_nodes": self.cluster_limit}
         cluster |= {"kubernetes": {}} if with_scheduler else {}
         self._first_groups, self._settings = groups, {"cluster": cluster, "top": top}
-        self.rig = rig = _Rig(groups, cluster=cluster, top=top, quirks=quirks, start=NEW_MONTH - timedelta(minutes=40))
+        self.rig = rig = WatchedRig(
+            groups, cluster=cluster, top=top, quirks=quirks, start=NEW_MONTH - timedelta(minutes=40)
+        )
         rig.add_pool("system", D4, count=1, mode="System")
         rig.add_pool("theirs", D4, count=1)
         if renames:
@@ -193,7 +127,7 @@ class History:
             clock=rig.app_clock,
             credential=NoIdentity(),
             environ={},
-            connect_aks=lambda resource_id: _FaultyAks(self, resource_id),
+            connect_aks=lambda resource_id: FaultyAks(self, resource_id),
         )
         with self.calm():
             app.cluster(CLUSTER).schedulers = [self.world] if self.with_scheduler else []
