@@ -24,7 +24,8 @@ from tests.faults.ports import FaultyAks, WatchedRig
 from tests.faults.promises import MAX_NODES, Promises
 from tests.faults.replacing import Replacing
 from tests.faults.spend import Spend
-from tests.faults.world import LARGE, World
+from tests.faults.steering import Steering
+from tests.faults.world import CHECKPOINT_S, LARGE, World
 from tests.rig import CLUSTER
 
 # Most histories run past this midnight, when the month's spend starts again and the forecasts get a new checkpoint.
@@ -41,6 +42,10 @@ class _JobMessage(str):
     """Every delivery of it has the time at which the queue first took it."""
 
     inserted_at: datetime
+
+
+def _is_to_storage(call):
+    return not call.startswith(("AKS", "scheduler"))
 
 
 def _land(writes):
@@ -64,14 +69,20 @@ class History:
         dated=False,
         shared=False,
         replaces=False,
+        allowances=(),
     ):
-        """With no `mode`, groups have a fixed idle time and so no spare nodes, and purchases can be counted exactly."""
+        """With no `mode`, groups have a fixed idle time and so no spare nodes, and purchases can be counted exactly.
+
+        New jobs take the `allowances` in turn, which say what each allows and how it is held.
+        """
         solo = {"pools": ["solo"], "min_nodes": minimum, "scale_step_size": step_size, "max_nodes": MAX_NODES}
         sizing = {"mode": mode} if mode else {"idle_time": "1m"}
         self.groups = groups = {
             "solo": solo | sizing | {"priorities": ["spot", "regular"] if spot else ["regular"]},
             "gangs": sizing | {"template": "theirs", "vm_sizes": [T4], "max_nodes": MAX_NODES},
         }
+        if allowances and spot:
+            groups["gangs"]["priorities"] = ["spot", "regular"]
         if shared:
             # No service goes on spot, so beside services an idle spot node would not show a purchase to be needless.
             priorities = ["spot", "regular"] if spot and not with_scheduler else ["regular"]
@@ -94,7 +105,9 @@ class History:
         self.quirks, self.with_scheduler, self.minimum, self.mode = quirks, with_scheduler, minimum, mode
         self.dated, self.shared, self.replaces = dated, shared, replaces
         self.plain = DirectAks(rig.aks, rig.resource_id)
-        self.world = World(rig, self._report)
+        self.steers = bool(allowances)
+        self.world = World(rig, self._report, checkpoint_s=CHECKPOINT_S if self.steers else None)
+        self.world.allowances = cycle(allowances or [{}])
         self.world.names_groups = not renames
         self.world.is_drained = self._is_of_a_former_group
         if not with_scheduler:
@@ -103,6 +116,8 @@ class History:
         self.damaged = {}
         self.promises, self.spend, self.learnt = Promises(self), Spend(self, NEW_MONTH), Learnt(self)
         self.replacing = Replacing(self, MAX_NODES)
+        self.steering = Steering(self)
+        self.world.around_steering, self.world.on_move = self._around_steering, self.steering.note_move
         # The pools on which somebody else has begun an operation.
         self.touched = set()
         self.sent, self.delays = [], cycle([0])
@@ -110,6 +125,8 @@ class History:
         self.delays_next_write, self.late_writes = False, []
         # The next fault, after how many more writes it strikes, and whether that write takes effect first.
         self.fault, self.countdown, self.after_write = None, 0, False
+        # The kind of placement that a fault awaits, the fault, and whether the placement takes effect first.
+        self.steering_fault = None
         # What comes between the next plan that has a closed node and its actions: a "job", a "service", a "pinned
         # service", or somebody's "cordon".
         self.races = None
@@ -155,7 +172,7 @@ class History:
 
     @contextmanager
     def around(self, call, writes):
-        if self.is_dead or (self.is_cut_off and not call.startswith("AKS")):
+        if self.is_dead or (self.is_cut_off and _is_to_storage(call)):
             raise StorageError("no answer")
         # The plan is made, and its grounds are being stored.
         if self.races and call == "write" and self._has_a_closed_node():
@@ -171,6 +188,21 @@ class History:
         yield
         if fault and self.after_write:
             self._strike(fault, call)
+
+    def _around_steering(self, action):
+        self.steering.check(action)
+        if self.steering_fault and self.steering_fault[0] is action.kind:
+            (_, fault, after), self.steering_fault = self.steering_fault, None
+            if fault == "eviction":
+                self.evict_all_spot_nodes()
+            else:
+                self.fault, self.countdown, self.after_write = fault, 1, after
+        return self.around("scheduler", True)
+
+    def evict_all_spot_nodes(self):
+        for machine in self.rig.machines():
+            if machine.priority == "spot" and machine.usable:
+                self.rig.aks.evict(CLUSTER, machine.name)
 
     def _run_race(self, race):
         world = self.world
@@ -200,7 +232,7 @@ class History:
             raise CrashError
         if fault == "outage":
             self.is_cut_off = True
-            if not call.startswith("AKS"):
+            if _is_to_storage(call):
                 raise StorageError("no answer")
         if fault == "stall":  # long enough to lose the lease to another instance
             self.spend.blinded()
@@ -270,6 +302,7 @@ class History:
                 self.rig.storage.blobs.write(container, name, left)
         if is_state:
             self.replacing.fresh_starts += 1
+            self.steering.forget_moves()
             self.spend.goes_back_to_its_last_sample()
         self.app = self._new_app()
 
@@ -292,6 +325,7 @@ class History:
         rig = self.rig
         # A write whose reply was lost takes effect within a minute: after this round, if that comes first.
         late, self.late_writes = self.late_writes, []
+        was_calm = self.steers and self._is_calm()
         if seconds > 30:
             late = _land(late)
         self._pass_time(seconds)
@@ -313,6 +347,14 @@ class History:
             self._tick(self.app)
         _land(late)
         self.world.step()
+        if self.steers:
+            self.steering.end_round(was_undisturbed=was_calm and self._is_calm())
+
+    def _is_calm(self):
+        """Whether Poolcast can read, store and act."""
+        rig = self.rig
+        is_struck = self.fault or self.steering_fault or self.world.is_down or rig.app_clock.error
+        return not (is_struck or rig.state.pools.aks_error or rig.state.status_view.halted)
 
     def _check_the_records(self):
         with self.calm():
@@ -323,7 +365,7 @@ class History:
         """The faults stop. All work must then run, and the cluster must come to rest, with its services and without."""
         rig, world = self.rig, self.world
         self.fault, self.races, self.delays_next_write, world.is_down = None, None, False, False
-        self.delays = cycle([0])
+        self.delays, self.steering_fault = cycle([0]), None
         self.replacing.set_bad_driver(False)
         self._check_the_records()
         for size in (A100, T4, D8):
@@ -342,6 +384,7 @@ class History:
             self._come_to_rest()
         self._check_the_records()
         self.learnt.check_that_no_run_is_lost()
+        self.steering.check_that_each_job_ran_once()
         self.promises.check_that_no_damage_is_forgotten()
 
     def _come_to_rest(self):

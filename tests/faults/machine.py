@@ -6,6 +6,7 @@ Hypothesis is not used here: it draws on the constants in the source, so any edi
 from random import Random
 
 from scaling.sandbox.aks import ERROR_SHAPES, Quirks
+from scaling.simulation.traces.jobs import Means
 from tests.faults.steps import EITHER, STEPS, Faults
 
 _STEPS_A_HISTORY = 16
@@ -33,12 +34,25 @@ _OF_TEMPLATES = ("the_templates_change",)
 _OF_BROKEN_NODES = ("a_node_breaks", "a_node_is_mended", "a_condition_flaps", "the_driver_changes")
 _OF_LARGE_NODES = ("a_service_is_left_alone_on_a_large_node",)
 _OF_SERVICES = ("services_come", "a_service_is_deleted", "a_service_lands_between_plan_and_deletion")
+# The steps of the histories in which jobs are held and moved, and what each of their jobs may be like.
+_OF_STEERING = (
+    "long_jobs_come_while_spot_is_out",
+    "spot_comes_back",
+    "a_placement_goes_wrong",
+    "every_spot_node_is_evicted",
+)
+_ALLOWANCES = {
+    "means": [Means.CHECK, Means.CHECK, Means.GATE, Means.GATE, None],
+    "max_wait_s": [None, None, 0, 900, 5400],
+    "movable": [True, True, False],
+}
 
 
 def _kinds_of_step(settings):
     """Those that a history always has, which bring its work, and those that it may have."""
     always = ["jobs_come"]
     possible = set(STEPS) - {*_OF_SMALL_JOBS, *_OF_SERVICES, *_OF_TEMPLATES, *_OF_BROKEN_NODES, *_OF_LARGE_NODES}
+    possible.difference_update(_OF_STEERING)
     if settings["shared"]:
         always.append("small_jobs_come")
         possible.update(_OF_SMALL_JOBS)
@@ -68,11 +82,19 @@ def script(number):
     settings["replaces"] = number % 20 in (1, 9)
     if settings["replaces"]:
         settings["with_scheduler"] |= random.choice(EITHER)
+    # One in five. A quarter of those have shared nodes, and some have nodes replaced too.
+    steers = number % 20 in (0, 2, 8, 14) or number % 100 == 49
+    if steers:
+        settings["allowances"] = [draw(_ALLOWANCES) for _ in range(3)]
+        settings["with_scheduler"] = True
+        settings["spot"] |= random.random() < 0.8
     always, possible = _kinds_of_step(settings)
     # Swarm testing: a history that has only some kinds of step goes deeper into each of them.
     kinds = [*always, *random.sample(sorted(possible), random.randint(2, len(possible)))]
     if settings["replaces"]:
         kinds += random.choices(_kinds_of_replacing(settings), k=len(kinds) // 2)
+    if steers:
+        kinds += random.choices(_OF_STEERING, k=len(kinds))
     steps = [(name, draw(STEPS[name])) for name in random.choices(kinds, k=_STEPS_A_HISTORY)]
     settings["hourly"] = settings["mode"] == "auto" and settings["jobs"] < 2
     if settings["hourly"]:

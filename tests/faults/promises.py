@@ -32,6 +32,10 @@ def _pool_of(path):
     return path.split("/agentPools/")[1].split("?")[0].split("/")[0]
 
 
+def _is_spot(pool):
+    return pool.get("scaleSetPriority") == "Spot"
+
+
 def _is_upgrading(pool):
     return "Upgrad" in pool["provisioningState"]
 
@@ -122,8 +126,11 @@ class Promises:
         if group == "gangs":
             self._check_that_a_gang_is_whole(nodes[grown], gangs)
         if group == "shared" and self._passed_over_spot(grown):
-            settled = {name: pool for name, pool in settled.items() if pool.get("scaleSetPriority") != "Spot"}
-        replaces_regular = self.history.mode == "auto" and ours[grown].get("scaleSetPriority") == "Spot"
+            settled = {name: pool for name, pool in settled.items() if not _is_spot(pool)}
+        if any(job.means or job.max_wait_s for jobs in wanted for job in jobs):
+            # Such a job may wait for spot, or be moved to it, beside a regular node; and it may be kept off spot.
+            settled = {name: pool for name, pool in settled.items() if _is_spot(pool) == _is_spot(ours[grown])}
+        replaces_regular = self.history.mode == "auto" and _is_spot(ours[grown])
         sound = self._sound_nodes(settled, machines, replaces_regular)
         needed = max(_most_nodes_for(jobs, size) for jobs in wanted)
         spares, minimum = self._most_spares(group), self.history.minimum if group == "solo" else 0
@@ -190,7 +197,7 @@ class Promises:
 
     def _passed_over_spot(self, pool):
         """Whether the stored decision says that an announced job is better off here than on idle spot nodes."""
-        if self.history.with_scheduler or self.pools()[pool].get("scaleSetPriority") == "Spot":
+        if self.history.with_scheduler or _is_spot(self.pools()[pool]):
             return False
         with self.history.calm():
             reasons = [action.reason for action, _ in self.rig.actions(ActionKind.SCALE_UP) if action.pool == pool]

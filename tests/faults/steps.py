@@ -3,6 +3,7 @@
 from datetime import timedelta
 from itertools import cycle, product
 
+from scaling.model.decision import ActionKind
 from scaling.model.nodes import CordonState
 from scaling.sandbox.aks import Quirks
 from scaling.store import names
@@ -22,6 +23,7 @@ _BLOBS = [
 ]
 _NOT_NEEDED_TO_SCALE = (names.RUNS_TABLE, names.SAMPLES_TABLE, names.ATTEMPTS_TABLE, names.SNAPSHOTS_CONTAINER)
 _ROUNDS_TO_CATCH_UP = 5
+_PLACEMENTS = (ActionKind.HOLD, ActionKind.ADMIT, ActionKind.MOVE)
 # By a step's name, the values that each of its arguments can take.
 STEPS = {}
 
@@ -220,6 +222,34 @@ class Faults:
             self.aks.set_capacity(size, zone, room)
             if self.history.shared:
                 self.aks.set_capacity(D8, zone, room)
+
+    @step(nodes=[1, 1, 1, 2], copies=[1, 1, 2], minutes=[45, 150], waits=_some(_WAITS))
+    def long_jobs_come_while_spot_is_out(self, nodes, copies, minutes, waits):
+        self._set_spot_capacity(0)
+        for _ in range(copies):
+            self.world.submit(nodes, minutes)
+        self.time_passes((2, 65, 65, *waits))
+
+    @step(rounds=[1, 4, 8])
+    def spot_comes_back(self, rounds):
+        self._set_spot_capacity(None)
+        self.time_passes([330] + [175] * rounds)
+
+    @step(fault=["crash", "outage", "stall", "eviction"], after=EITHER, kind=_PLACEMENTS)
+    def a_placement_goes_wrong(self, fault, after, kind):
+        self.history.steering_fault = kind, fault, after
+        self.a_job_comes()
+        self.time_passes((2, 175))
+
+    @step(wait=_WAITS)
+    def every_spot_node_is_evicted(self, wait):
+        if not self.history.late_writes and self.rig.now >= self.history.stale_until:
+            self.history.evict_all_spot_nodes()
+        self.history.advance(wait)
+
+    def _set_spot_capacity(self, machines):
+        for size, zone in product((A100, T4), "123"):
+            self.aks.set_capacity(size, zone, machines, priority="spot")
 
     @step(room=[2, 4, 5])
     def the_subnet_fills(self, room):

@@ -1,7 +1,9 @@
 """The truth that Poolcast is judged against: the simulated scheduler on a rig's machines, and the work that it runs."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 
 from scaling.model.nodes import CordonState
 from scaling.model.resources import MIB
@@ -20,6 +22,8 @@ SIZE_OF = {"solo": A100, "gangs": T4, "shared": D8}
 LARGE = "Standard_D32ds_v5"
 GROUP_OF = {size: group for group, size in SIZE_OF.items()} | {LARGE: "shared"}
 _MEMORY_MIB = 1024
+# Where jobs are steered, they save their progress this often.
+CHECKPOINT_S = 600
 
 
 def group_of(job):
@@ -46,6 +50,9 @@ class _Cycle:
     broken: set = field(default_factory=set)
     # The CPUs of each service that it has evicted.
     evicted: list = field(default_factory=list)
+    # What a move could go by: the jobs on regular nodes, and the free room of each ready spot node.
+    on_regular_nodes: set = field(default_factory=set)
+    spot_rooms: dict = field(default_factory=dict)
 
     def check(self):
         assert can_pack(self.evicted, list(self.rooms.values())), (
@@ -56,8 +63,8 @@ class _Cycle:
 class World(SimulatedSource):
     """Stands in for Kubernetes. Without that role, `report` carries submitters' messages."""
 
-    def __init__(self, rig, report=lambda *_, **__: None):
-        super().__init__(Scheduler(), KUBERNETES, one_pool=True)
+    def __init__(self, rig, report=lambda *_, **__: None, *, checkpoint_s=None):
+        super().__init__(Scheduler(on_steer=self._on_steer), KUBERNETES, checkpoint_s=checkpoint_s, one_pool=True)
         self.rig, self.report = rig, report
         # With messages alone, a submitter avoids the nodes that `poolcast status` lists as being deleted.
         self.avoided = lambda: ()
@@ -66,6 +73,10 @@ class World(SimulatedSource):
         # Whether work asks for its group by name, or else for that group's VM size.
         self.names_groups = True
         self.is_down = False
+        # What each new job allows, and its means of being held, as fields of a `TraceJob`.
+        self.allowances = repeat({})
+        # These let a history check, and strike, each hold, admission and move.
+        self.around_steering, self.on_move = lambda action: nullcontext(), lambda job_id: None
         self.cordons_new_nodes = False
         # With a bad driver, every node that joins is broken. These are the groups of those that have, since it came.
         self.has_bad_driver, self.born_broken = False, []
@@ -112,6 +123,10 @@ class World(SimulatedSource):
         binding = {"group": group} if self.names_groups else {"vm_size": vm_size or SIZE_OF[group]}
         sizes = frozenset({vm_size}) if vm_size else self._sizes_for(group)
         fields |= binding | {"memory_mib": _MEMORY_MIB, "sizes": sizes}
+        if not fields.get("service"):
+            fields |= next(self.allowances)
+        if fields.get("movable"):
+            fields["time_limit_s"] = 2 * fields["runtime_s"]
         self._enqueue(TraceJob(job_id=job_id, submit_s=seconds_at(self.rig.now), **fields))
 
     def _sizes_for(self, group):
@@ -155,7 +170,9 @@ class World(SimulatedSource):
         scheduler = self.scheduler
         scheduler.now = seconds_at(self.rig.now)
         known = set(scheduler.nodes)
-        for run, lost in follow_machines(scheduler, self.rig.machines()).items():
+        machines = self.rig.machines()
+        self._requeue_evicted(machines)
+        for run, lost in follow_machines(scheduler, machines).items():
             assert lost <= self._taken_by_azure(), f"promise 1: {run.job.job_id} was killed with {lost}"
             if run.job.service:
                 scheduler.submit(replace(run.job, submit_s=scheduler.now))
@@ -167,6 +184,19 @@ class World(SimulatedSource):
             if self.has_bad_driver and node.name not in known and node.vm_size in GROUP_OF:
                 self.break_node(node, "has 0 of its GPUs")
                 self.born_broken.append(GROUP_OF[node.vm_size])
+
+    def _requeue_evicted(self, machines):
+        """A job that can be held is a Job's or a Workload's, whose controller starts it again."""
+        for run in [run for run in self.scheduler.running.values() if run.job.means]:
+            lost = set(run.node_names) - {machine.name for machine in machines if machine.usable}
+            if lost:
+                assert lost <= self._taken_by_azure(), f"promise 1: {run.job.job_id} was killed with {lost}"
+                ran_s = min(self.scheduler.now, run.end_s - 1) - run.started_s
+                self.scheduler.requeue(run, ran_s // CHECKPOINT_S * CHECKPOINT_S)
+
+    def _on_steer(self, steer, job_id, _destination):
+        if steer == "move":
+            self.on_move(job_id)
 
     def break_node(self, node, fault):
         self.ever_broken.add(node.name)
@@ -202,7 +232,17 @@ class World(SimulatedSource):
     def read(self, memory, now):
         self._answer()
         self.cycle = _Cycle(self.rooms_for_services(), broken={node.name for node in self.our_nodes() if node.fault})
+        for node in self.scheduler.nodes.values():
+            if not node.is_spot:
+                self.cycle.on_regular_nodes.update(node.running)
+            elif node.ready and not node.fault:
+                self.cycle.spot_rooms[node] = node.free
         return super().read(memory, now)
+
+    def steer(self, action, now, still_ours):
+        self._answer()
+        with self.around_steering(action):
+            return super().steer(action, now, still_ours)
 
     def report_on(self, node):
         return replace(super().report_on(node), allocatable=allocatable_of(node.capacity, node.disk_gib))
