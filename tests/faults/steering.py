@@ -3,12 +3,14 @@
 from collections import Counter
 from datetime import timedelta
 
-from scaling.model.decision import ActionKind
+from scaling.model.decision import Action, ActionKind
 from scaling.model.jobs import Ending
 from scaling.model.pools import Priority
-from scaling.model.records import Status
 from scaling.simulation.source import seconds_at
 from scaling.simulation.world import holds, need_of
+from scaling.store import names
+from scaling.store.formats import from_json
+from tests.rig import CLUSTER
 
 # With a node's room free, and nothing else going wrong, a job that is past its time is admitted within so many rounds.
 _ROUNDS_TO_ADMIT = 4
@@ -18,7 +20,7 @@ _SHORTEST_BETWEEN_MOVES = timedelta(minutes=10)
 
 class Steering:
     def __init__(self, history):
-        self._history, self._rig, self._world = history, history.rig, history.world
+        self._rig, self._world = history.rig, history.world
         self.actions = Counter()
         # By job: when it was last moved, and for how many rounds in a row it has been held beside free room.
         self._moved_at, self._rounds_held = {}, Counter()
@@ -26,9 +28,9 @@ class Steering:
     def check(self, action):
         """Before the action is carried out."""
         self.actions[action.kind] += 1
-        with self._history.calm():
-            stored = self._rig.actions(action.kind)
-        is_stored = any(each.jobs == action.jobs and outcome.status is Status.INTENDED for each, outcome in stored)
+        rows = self._rig.memory.rows[names.DECISIONS_TABLE, CLUSTER].values()
+        intended = [row["action"] for row in rows if row.get("kind") == action.kind and row["status"] == "intended"]
+        is_stored = any(from_json(Action, each).jobs == action.jobs for each in intended)
         assert is_stored, f"promise 8: no decision is stored for {action}"
         for job_id in action.jobs if action.kind is ActionKind.MOVE else ():
             self._check_move(job_id, action.placement.destination)
