@@ -19,6 +19,8 @@ class Flexibility:
     max_wait_s: float | None = None
     # It should have ended by then.
     deadline: datetime | None = None
+    # Its scheduler ends it then, whether or not it has started. That allows no waiting, but shortens what is allowed.
+    cut_off_at: datetime | None = None
     # It may be stopped, with its grace period, to go on somewhere cheaper.
     movable: bool = False
     # When `max_wait_s` began to count, if that was before this attempt was submitted, as for a Job's second pod.

@@ -44,9 +44,10 @@ class Allowances:
 
         For a running job, it is when it would have to go on if it were stopped now and kept its progress.
         """
-        deadline, max_wait = job.flexibility.deadline, self.max_wait(job)
-        if deadline is None and max_wait is None:
+        max_wait = self.max_wait(job)
+        if job.flexibility.deadline is None and max_wait is None:
             return None
+        deadline = _must_end_by(job)
         starts = []
         if max_wait is not None:
             starts.append(_waiting_since(job) + max_wait)
@@ -76,7 +77,7 @@ class Allowances:
         run_time = self._run_times.of(job, at_least_s)
         if run_time is not None and not run_time.is_outlived(at_least_s):
             return run_time.quantile(_SHARE_OF_RUNS, at_least_s)
-        deadline = job.flexibility.deadline
+        deadline = _must_end_by(job)
         given_s = (deadline - _waiting_since(job)).total_seconds() if deadline else 0
         return max(_SHARE_NEEDED_IF_UNKNOWN * given_s, at_least_s)
 
@@ -123,6 +124,10 @@ def may_allow_a_wait(policy: Policy, jobs: Sequence[Job | RunningJob]) -> bool:
 def _any_says_so(jobs: Sequence[Job | RunningJob]) -> bool:
     said = [job.flexibility for job in jobs if job.flexibility is not INFLEXIBLE]
     return any(each.max_wait_s is not None or each.deadline for each in said)
+
+
+def _must_end_by(job: Job | RunningJob) -> datetime | None:
+    return min(filter(None, (job.flexibility.deadline, job.flexibility.cut_off_at)), default=None)
 
 
 def _waiting_since(job: Job | RunningJob) -> datetime:

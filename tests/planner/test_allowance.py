@@ -29,6 +29,13 @@ def test_a_job_that_allows_nothing_has_no_latest_start():
     assert hours_left(allowing(movable=True)) is None
 
 
+def test_a_cut_off_shortens_a_wait_but_allows_none():
+    assert hours_left(allowing(cut_off_at=DUE)) is None
+    by_default = {"default_max_wait": "24h"}
+    eight_hours = allowing(fields={"expected_runtime_s": 8 * HOUR}, cut_off_at=DUE)
+    assert hours_left(eight_hours, by_default, by_default) == 2
+
+
 def test_the_wait_counts_from_the_first_attempt_or_from_when_the_job_may_start():
     assert hours_left(allowing(max_wait_s=4 * HOUR, first_submitted_at=ago(hours=1))) == 3
     assert hours_left(allowing(fields={"not_before": DUE}, max_wait_s=4 * HOUR)) == 14

@@ -60,7 +60,7 @@ class OwningJob(Object):
         return self.status.start_time or self.metadata.creation_timestamp
 
     @property
-    def killed_at(self) -> datetime | None:
+    def cut_off_at(self) -> datetime | None:
         """Its `activeDeadlineSeconds` run while its pods wait, too."""
         seconds = self.spec.active_deadline_seconds
         if self.started_at is None or seconds is None or not 0 <= seconds <= _LONGEST_DEADLINE_S:

@@ -105,11 +105,8 @@ class SteerablePods:
         own, job = pod.flexibility, self._job_of(pod)
         if job is None:
             return own
-        deadline = own.deadline
-        if job.killed_at and (own.max_wait_s or deadline):
-            deadline = min(job.killed_at, deadline or job.killed_at)
         is_later = job.started_at is not None and job.started_at < pod.created_at
-        flexibility = replace(own, deadline=deadline, first_submitted_at=job.started_at if is_later else None)
+        flexibility = replace(own, cut_off_at=job.cut_off_at, first_submitted_at=job.started_at if is_later else None)
         return INFLEXIBLE if flexibility == INFLEXIBLE else flexibility
 
     def _job_of(self, pod: Pod) -> OwningJob | None:

@@ -75,7 +75,7 @@ def test_a_later_pod_has_its_jobs_allowance_and_is_not_held_past_the_jobs_own_de
     job = gated_job("train", job_spec={"activeDeadlineSeconds": 7200}) | {"status": {"startTime": stamp(began)}}
     (held,) = report_of(job, gated_pod("p", owner="Job/train", annotations=AN_HOUR)).jobs
     assert held.flexibility == Flexibility(
-        max_wait_s=3600, first_submitted_at=began, deadline=began + timedelta(hours=2)
+        max_wait_s=3600, first_submitted_at=began, cut_off_at=began + timedelta(hours=2)
     )
 
 
