@@ -81,6 +81,14 @@ class Answering:
                 told.append(story.job_id)
         return told
 
+    def finish_moves(self, now: datetime, still_ours: Callable[[], None]) -> None:
+        """Tells the jobs that have stopped for a move to start, unless this decision has found their room gone."""
+        for key, story in list(self._held()):
+            steering = self._waiting[story.job_id].steering
+            if steering and steering.admitted_to and self._standings.answer_to(story) is None:
+                answer = self._go(story, "start", "its room was kept for its move", steering.admitted_to, now)
+                self._write(key, answer, still_ours)
+
     def renew_holds(self, decision: Decision, still_ours: Callable[[], None]) -> None:
         """Tells the held jobs that have heard nothing, or whose holds are about to expire, why they wait."""
         due: dict[str, tuple[datetime, Story]] = {}
@@ -127,7 +135,7 @@ class Answering:
                     yield key, self._go(story, "start", reason, None, now)
 
     def _held(self) -> Iterator[tuple[str, Story]]:
-        """The jobs that were read as held and have not been admitted since, each with its key."""
+        """The jobs that can be steered and have not been told to start, each with its key."""
         for story in self._live.values():
             job, answer = self._waiting.get(story.job_id), self._standings.answer_to(story)
             if story.reply_key and job and job.steering and (answer is None or answer.verdict == "hold"):

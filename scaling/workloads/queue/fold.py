@@ -36,6 +36,7 @@ class Story:
     closure: Closure | None = None
     # Set for each attempt but the first.
     retried_at: datetime | None = None
+    previous: "Story | None" = None
     is_latest: bool = True
     submission: Message | None = None
     submitted_at: datetime | None = None
@@ -196,6 +197,7 @@ def attempts(file: JobFile, now: datetime, parents: Sequence[Story] = ()) -> lis
         if story.is_retried_by(entry) or (began and any(began < at <= entry.order for at in parents_retries)):
             story.is_latest = False
             stories.append(new_attempt(entry.order))
+            stories[-1].previous = story
         stories[-1].take(entry)
     return stories
 

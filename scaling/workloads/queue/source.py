@@ -106,6 +106,7 @@ class QueueSource:
 
     def tell(self, decision: Decision, report: Report, still_ours: Callable[[], None]) -> SourceMemory:
         if self._answering:
+            self._answering.finish_moves(decision.at, still_ours)
             self._answering.renew_holds(decision, still_ours)
             self._answering.end_other_waits(self._backlog, still_ours)
         return report.memory

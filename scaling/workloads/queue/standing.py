@@ -1,11 +1,12 @@
 """What follows from a job's messages and its answer: whether it can be steered, and whether it may be running.
 
-| the answer under its key             | the job is                | and may be running                             |
-|--------------------------------------|---------------------------|------------------------------------------------|
-| none yet, or a hold                  | held                      | no                                             |
-| a hold that has taken back a `start` | held                      | yes, until its submitter says that it waits    |
-| `start`, with a destination          | admitted                  | yes                                            |
-| anything else, or one that ran out   | like any other message's  | yes                                            |
+| the answer under its key             | the job is                  | and may be running                          |
+|--------------------------------------|-----------------------------|---------------------------------------------|
+| none yet, or a hold                  | held                        | no                                          |
+| none yet, just after a move          | admitted, as the move said  | no                                          |
+| a hold that has taken back a `start` | held                        | yes, until its submitter says that it waits |
+| `start`, with a destination          | admitted                    | yes                                         |
+| anything else, or one that ran out   | like any other message's    | yes                                         |
 """
 
 from collections.abc import Mapping
@@ -67,10 +68,22 @@ class Standings:
         expires_at = expires_at or wait_ends_at(story.latest_start, asked_at)
         if self._now >= expires_at - _EXPIRY_MARGIN:
             return Standing(free_since=expires_at, kept_until=expires_at)
+        move = None if answer else self._move_before(story)
+        if move:
+            return Standing(steering=Steering(admitted_to=move.destination), free_since=None)
         taken_back_at = answer.taken_back_at if answer else None
         if taken_back_at and story.last_submitted_at and story.last_submitted_at > taken_back_at + CLOCK_SKEW:
             taken_back_at = None
         return Standing(steering=HELD, free_since=taken_back_at, kept_until=answer.until if answer else None)
+
+    def _move_before(self, story: Story) -> Answer | None:
+        """The move for which the last attempt was stopped, while its room is kept."""
+        # Another job may take the id of one that has ended, but says nothing of a first submission.
+        if story.previous is None or story.submission is None or story.submission.first_submitted_at is None:
+            return None
+        answer = self.answer_to(story.previous)
+        is_good = answer and answer.verdict == "move" and answer.expires_at and self._now < answer.expires_at
+        return answer if is_good else None
 
     def _may_be_started_by_another(self, story: Story) -> bool:
         """The id was also submitted by somebody who does not wait, or who has been told to start."""

@@ -245,11 +245,25 @@ def test_a_move_keeps_both_nodes_until_the_submitter_has_stopped_the_job(rig):
     assert not cycle.say(ActionKind.HOLD, "a/next")
 
     rig.skip(minutes=2)
-    second = ticket.resubmit()
+    second, admitted = ticket.resubmit(), Steering(admitted_to=SPOT)
     cycle = Cycle(rig).end()
-    assert (cycle.running, list(cycle.jobs), cycle.state_of()) == ({}, ["a"], (HELD, JobLocation.WAITING))
+    assert (cycle.running, list(cycle.jobs), cycle.state_of()) == ({}, ["a"], (admitted, JobLocation.WAITING))
     assert cycle.jobs["a"].flexibility.first_submitted_at == NOW
-    assert second.poll() is None
+    assert second.poll().destination == SPOT
+    assert Cycle(rig).state_of() == (admitted, JobLocation.UNREPORTED)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_moved_job_is_held_if_its_room_has_gone_or_is_no_longer_kept(rig, is_late):
+    ticket = running_and_movable(rig)
+    Cycle(rig).say(ActionKind.MOVE, destination=SPOT)
+    rig.skip(minutes=18 if is_late else 1)
+    second = ticket.resubmit()
+    cycle = Cycle(rig)
+    if not is_late:
+        cycle.say(ActionKind.HOLD)
+    cycle.end()
+    assert (second.poll(), Cycle(rig).state_of()) == (None, (HELD, JobLocation.WAITING))
 
 
 def test_a_move_that_is_ignored_stops_nothing_and_is_not_asked_for_again(rig):
