@@ -10,6 +10,8 @@ from scaling.model.pools import Pool
 
 # How long a write that was sent, or may have been, can take to show in the pool.
 SHOW_WITHIN = timedelta(minutes=2)
+# The error code of an operation that AKS accepted and reported no failure of, but whose pool is not as asked.
+NOT_AS_ASKED = "NotAsAsked"
 # How long the machine list may lag behind a pool that has come to rest.
 _LIST_LAG = timedelta(minutes=1)
 

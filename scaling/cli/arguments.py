@@ -12,5 +12,5 @@ KUBECONFIG = "reach Kubernetes through this file's current context (default: sig
 WHEN = "a duration back from now, such as 7d, or a UTC date or time, such as 2026-01-05T12:00"
 
 
-def add_json_argument(parser: argparse.ArgumentParser, content: str) -> None:
+def add_json_argument(parser: argparse._ActionsContainer, content: str) -> None:
     parser.add_argument("--json", action="store_true", help=f"print one JSON document instead, with {content}")

@@ -2,82 +2,179 @@
 
 import argparse
 import json
-from typing import Any, get_args
+from collections.abc import Iterator
+from typing import Any, Literal, get_args
 
+from catalog.errors import InputError
 from scaling.cli.arguments import WHEN, add_json_argument
-from scaling.cli.connection import add_connection_arguments, connected
-from scaling.cli.tables import format_table, wrapped
-from scaling.reports.costs import Costs, Dimension
-from scaling.reports.operations.records import samples_since
-from scaling.reports.period import parse_start
+from scaling.cli.connection import add_sandbox_argument, add_storage_argument, connected
+from scaling.cli.tables import format_table, warn, wrapped, write_csv
+from scaling.controller.state.budgets import month_start
+from scaling.reports.budgets import describe_budget
+from scaling.reports.costs import NO_NAME, NO_TEAM, Dimension, overhead_of
+from scaling.reports.period import parse_start, parse_time
 from scaling.reports.phrases import dollars
-from scaling.reports.view import ClusterView, look_at
+from scaling.reports.statement import CommitmentUse, Statement, read_statement
 
 _MAX_ROWS = 20
-_HEADINGS = {"team": "TEAM", "group": "GROUP", "name": "JOB NAME"}
+_HEADINGS = {"team": "TEAM", "group": "GROUP", "name": "JOB NAME", "cluster": "CLUSTER"}
+_PARTS = ("dollars", "unused_dollars", "idle_dollars", "unattributed_dollars", "settled_dollars", "covered_dollars")
+_CSV_COLUMNS = ("since", "until", "cluster", "group", "kind", "team", "name", "dollars", "amount", "unit", "prepaid")
+_CSV_DECIMALS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
-        choices=get_args(Dimension),
+        choices=(*get_args(Dimension), "cluster"),
         default="team",
-        help="what each row is: a team, a group of pools or a job name (default: %(default)s)",
+        help="what each row is: a team, a group of pools, a job name or a cluster (default: %(default)s)",
     )
     parser.add_argument(
-        "--since", metavar="WHEN", help=f"the period's start: {WHEN} (default: the start of this month)"
+        "--since", metavar="WHEN", help=f"the period's start: {WHEN} (default: the start of the month that it ends in)"
     )
+    parser.add_argument("--until", metavar="WHEN", help="the period's end, in the same forms (default: now)")
     parser.add_argument("--all", action="store_true", help=f"list every row (default: the {_MAX_ROWS} that cost most)")
-    add_json_argument(parser, "all three breakdowns and the teams' budgets")
-    add_connection_arguments(parser)
+    form = parser.add_mutually_exclusive_group()
+    add_json_argument(form, "all the breakdowns, the commitments' use and the budgets")
+    form.add_argument("--csv", action="store_true", help="print CSV instead: a row for each group, team and job name")
+    add_storage_argument(parser)
+    add_sandbox_argument(parser)
+    parser.add_argument("--cluster", metavar="NAME", help="only this cluster of the configuration (default: all)")
 
 
 def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
-        view = look_at(app, arguments.cluster)
-        month_start = view.now.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-        since = parse_start(arguments.since, view.now, "--since") if arguments.since else month_start
-        costs = Costs.of(samples_since(view, since))
+        now = app.clock.now()
+        until = min(parse_time(arguments.until, now, "--until"), now) if arguments.until else None
+        # A period that ends as a month begins is the month before.
+        usual_start = month_start(until - until.resolution if until else now)
+        since = parse_start(arguments.since, now, "--since") if arguments.since else usual_start
+        if until and until <= since:
+            raise InputError("--until: should be after --since")
+        statement = read_statement(app, arguments.cluster, since, until)
+    if statement.kept_since:
+        warn(f"spend from before {statement.kept_since:%Y-%m-%d} is no longer kept, and is missing from these figures")
     if arguments.json:
-        period = {"cluster": view.name, "since": since.isoformat(), "until": view.now.isoformat()}
-        print(json.dumps(period | _document(view, costs), indent=2))
-        return 0
-    idle = (
-        f", {costs.idle_dollars / costs.dollars:.0%} of it while they were empty or starting" if costs.dollars else ""
-    )
-    period_text = f"since {since:%Y-%m-%d %H:%M} UTC"
-    print(wrapped(f"Cluster {view.name} has spent {dollars(costs.dollars)} on nodes {period_text}{idle}."))
-    for team, budget, spent in sorted(_budgets(view), key=lambda each: each[2] < each[1]):
-        mark, state = ("!! ", ", so its jobs get no new nodes") if spent >= budget else ("", "")
-        print(wrapped(f"Team {team} has spent {dollars(spent)} of this month's {dollars(budget)}{state}.", mark, "   "))
-    if costs.dollars:
-        print(f"\n{_table(costs, arguments.by, None if arguments.all else _MAX_ROWS)}")
+        print(json.dumps(_document(statement), indent=2))
+    elif arguments.csv:
+        period = {"since": statement.since.isoformat(), "until": statement.until.isoformat()}
+        write_csv(_CSV_COLUMNS, [period | row for row in _csv_rows(statement)])
+    else:
+        _print(statement, arguments)
     return 0
 
 
-def _budgets(view: ClusterView) -> list[tuple[str, float, float]]:
-    spent = view.state.spend.teams_this_month(view.now)
-    return [(team, budget, spent.get(team, 0)) for team, budget in view.policy.team_budgets.items()]
+def _print(statement: Statement, arguments: argparse.Namespace) -> None:
+    costs, clusters = statement.costs, list(statement.by_cluster)
+    who = f"Cluster {clusters[0]} has" if len(clusters) == 1 else f"The {len(clusters)} clusters have"
+    beyond = " beyond commitments" if statement.commitments else ""
+    period = f"since {statement.since:%Y-%m-%d %H:%M}"
+    if arguments.until:
+        period = f"from {statement.since:%Y-%m-%d %H:%M} until {statement.until:%Y-%m-%d %H:%M}"
+    idle = ""
+    # A settlement is of busy and empty hours alike, so the share is of what was metered.
+    metered = costs.dollars - costs.settled_dollars
+    if costs.dollars and metered > 0:
+        idle = f", {costs.idle_dollars / metered:.0%} of it while they were empty or starting"
+    print(wrapped(f"{who} spent {dollars(costs.dollars)} on nodes{beyond} {period} UTC{idle}."))
+    if costs.covered_dollars:
+        print(wrapped(f"Commitments paid for nodes that would have cost another {dollars(costs.covered_dollars)}."))
+    budgets = [(cluster, budget) for cluster, alike in statement.budgets.items() for budget in alike]
+    for cluster, budget in sorted(budgets, key=lambda pair: (not pair[1].is_spent, not pair[1].is_nearly_spent)):
+        text = describe_budget(budget)
+        text = f"In {cluster}, {text}" if len(clusters) > 1 else text[0].upper() + text[1:]
+        print(wrapped(text, "!! " if budget.is_spent or budget.is_nearly_spent else "", "   "))
+    if costs.dollars:
+        print(f"\n{_table(statement, arguments.by, None if arguments.all else _MAX_ROWS)}")
+    if statement.commitments:
+        print(f"\n{_commitments_table(statement)}")
 
 
-def _table(costs: Costs, dimension: Dimension, most: int | None) -> str:
-    rows = list(costs.by(dimension).items())
-    if most and len(rows) > most:
-        rows[most:] = [(f"({len(rows) - most} more)", sum(amount for _, amount in rows[most:]))]
-    rows += [(f"({what})", amount) for what, amount in costs.overhead().items()]
+def _table(statement: Statement, dimension: Dimension | Literal["cluster"], most: int | None) -> str:
+    costs = statement.costs
+    if dimension == "cluster":
+        rows = sorted(((name, each.dollars) for name, each in statement.by_cluster.items()), key=lambda row: -row[1])
+    else:
+        rows = list(costs.by(dimension).items())
+        if most and len(rows) > most:
+            rows[most:] = [(f"({len(rows) - most} more)", sum(amount for _, amount in rows[most:]))]
+        rows += [(f"({what})", amount) for what, amount in costs.overhead().items()]
     cells = [(name, dollars(amount), f"{amount / costs.dollars:.0%}") for name, amount in rows]
     return format_table((_HEADINGS[dimension], "COST", "SHARE"), cells, right=("COST", "SHARE"))
 
 
-def _document(view: ClusterView, costs: Costs) -> dict[str, Any]:
-    parts = ("dollars", "unused_dollars", "idle_dollars", "unattributed_dollars")
+def _commitments_table(statement: Statement) -> str:
+    def row(use: CommitmentUse) -> tuple[str, str, str, str | None, str | None]:
+        used, unused = (dollars(n) if use.unit == "dollars" else f"{n:,.1f} {use.unit}" for n in (use.used, use.unused))
+        name = f"{use.name} of {use.cluster}" if use.cluster and len(statement.by_cluster) > 1 else use.name
+        share = f"{use.used / (use.used + use.unused):.0%}" if use.used or use.unused else None
+        lost = use.dollars(use.unused)
+        return name, used, unused, share, None if lost is None else dollars(lost)
+
+    headers = ("COMMITMENT", "USED", "UNUSED", "SHARE USED", "PAID FOR NOTHING")
+    return format_table(headers, map(row, statement.commitments), right=headers[1:])
+
+
+def _csv_rows(statement: Statement) -> Iterator[dict[str, object]]:
+    """The column `dollars` adds up to the spend. What the commitments themselves cost is in `prepaid`."""
+    for cluster, costs in statement.by_cluster.items():
+        for charge in costs.charges:
+            names = {"group": charge.group, "team": charge.team or NO_TEAM, "name": charge.name or NO_NAME}
+            yield {"cluster": cluster, "kind": "job", **names, "dollars": _figure(charge.dollars)}
+        for group in costs.groups:
+            for kind, amount in overhead_of(group).items():
+                yield {"cluster": cluster, "group": group.group, "kind": kind, "dollars": _figure(amount)}
+    for use in statement.commitments:
+        for kind, amount in (("commitment used", use.used), ("commitment unused", use.unused)):
+            figures = {"amount": _figure(amount), "unit": use.unit, "prepaid": _figure(use.dollars(amount))}
+            yield {"cluster": use.cluster, "kind": kind, "name": use.name, **figures}
+
+
+def _figure(amount: float | None) -> float | None:
+    return None if amount is None else round(amount, _CSV_DECIMALS) + 0.0
+
+
+def _document(statement: Statement) -> dict[str, Any]:
+    costs, by_cluster = statement.costs, statement.by_cluster
     return {
-        **{part: getattr(costs, part) for part in parts},
+        "cluster": next(iter(by_cluster)) if len(by_cluster) == 1 else None,
+        "since": statement.since.isoformat(),
+        "until": statement.until.isoformat(),
+        **_fields(costs, *_PARTS),
+        "clusters": [{"cluster": name, **_fields(each, *_PARTS)} for name, each in by_cluster.items()],
         "teams": [{"team": team, "dollars": amount} for team, amount in costs.by("team").items()],
         "names": [{"name": name, "dollars": amount} for name, amount in costs.by("name").items()],
-        "groups": [{key: getattr(each, key) for key in ("group", "charged_dollars", *parts)} for each in costs.groups],
-        "budgets": [
-            {"team": team, "monthly_budget": budget, "spent_this_month": spent}
-            for team, budget, spent in _budgets(view)
+        "groups": [
+            {"cluster": name, **_fields(group, "group", "charged_dollars", *_PARTS)}
+            for name, each in by_cluster.items()
+            for group in each.groups
         ],
+        "commitments": [
+            _fields(use, "name", "cluster", "unit", "used", "unused")
+            | {"used_dollars": use.dollars(use.used), "unused_dollars": use.dollars(use.unused)}
+            for use in statement.commitments
+        ],
+        "budgets": _budgets(statement, "team"),
+        "group_budgets": _budgets(statement, "group"),
+        "cluster_budgets": _budgets(statement, "cluster"),
     }
+
+
+def _budgets(statement: Statement, kind: str) -> list[dict[str, Any]]:
+    return [
+        {
+            "cluster": cluster,
+            kind: budget.name or cluster,
+            "monthly_budget": budget.dollars,
+            "spent_this_month": budget.spent,
+            "projected": budget.projected,
+        }
+        for cluster, budgets in statement.budgets.items()
+        for budget in budgets
+        if budget.kind == kind
+    ]
+
+
+def _fields(value: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names}

@@ -1,26 +1,21 @@
 """`poolcast history`."""
 
 import argparse
-import csv
 import json
-import re
 import sys
-from collections.abc import Sequence
 from itertools import islice
 
 from catalog.errors import InputError
 from scaling.cli.arguments import WHEN
 from scaling.cli.connection import add_connection_arguments, connected
-from scaling.cli.history_listings import FILTERS, LISTINGS, Fields, Listing, safe_to_show
-from scaling.cli.tables import format_table, printable
+from scaling.cli.history_listings import FILTERS, LISTINGS, Listing, safe_to_show
+from scaling.cli.tables import format_table, write_csv
 from scaling.config.fields import suggestion
 from scaling.reports.period import parse_time
 from scaling.reports.phrases import listed
 
 _ROWS_ON_A_SCREEN = 50
 _WIDEST_CELL = 160
-# Where a spreadsheet would begin a formula. One that is set to semicolons begins a cell after each of those too.
-_FORMULA_START = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[=+\-@])""")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     rows = [row for entry in entries for row in listing.rows(entry)]
     if arguments.csv:
-        _write_csv(listing.columns, rows)
+        write_csv(listing.columns, rows)
     elif rows:
         headers = [column.replace("_", " ").upper() for column in listing.shown]
         print(format_table(headers, ([_shown(column, row.get(column)) for column in listing.shown] for row in rows)))
@@ -125,15 +120,3 @@ def _shown(column: str, value: object) -> object:
     if column == "at" or column.endswith("_at"):
         return value[:19].replace("T", " ")
     return value if len(value) <= _WIDEST_CELL else f"{value[:_WIDEST_CELL]} [cut]"
-
-
-def _write_csv(columns: Sequence[str], rows: list[Fields]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
-
-
-def _inert(value: object) -> object:
-    """Text that neither a spreadsheet nor a terminal will run. JSON has it exactly as it was given."""
-    text = " ".join(value) if isinstance(value, list) else value
-    return _FORMULA_START.sub("'", printable(text)) if isinstance(text, str) else text

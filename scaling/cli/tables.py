@@ -1,11 +1,12 @@
-"""Plain text tables that are safe to print, whatever their cells hold."""
+"""Plain text tables and CSV that are safe to print, whatever their cells hold."""
 
+import csv
 import io
 import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 # The width of output that goes to a file or a pipe, unless $COLUMNS gives one.
@@ -16,6 +17,8 @@ _UNLIMITED_COLUMNS = 2**31
 # A command to copy, or a figure and the space before its unit.
 _UNBROKEN = re.compile(r"`[^`]*`|(?<![^ (])[\d.,]*\d ")
 _NO_BREAK_SPACE = "\xa0"
+# Where a spreadsheet would begin a formula. One that is set to semicolons begins a cell after each of those too.
+_FORMULA_START = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[=+\-@])""")
 
 
 def printable(text: str) -> str:
@@ -54,6 +57,18 @@ def format_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, ri
     if headers[-1] in right:
         return "\n".join(lines)
     return "\n".join(_folded(line, row[-1].rstrip()) for line, row in zip(lines, cells, strict=True))
+
+
+def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+
+
+def _inert(value: object) -> object:
+    """Text that neither a spreadsheet nor a terminal will run. JSON has it exactly as it was given."""
+    text = " ".join(value) if isinstance(value, list) else value
+    return _FORMULA_START.sub("'", printable(text)) if isinstance(text, str) else text
 
 
 def _aligned(rows: Sequence[Sequence[str]], aligns_right: Sequence[bool]) -> list[str]:

@@ -10,7 +10,7 @@ from scaling.aks.documents import PoolReading
 from scaling.aks.inventory import Inventory
 from scaling.aks.operations import Operation, Phase
 from scaling.config.policy import priced
-from scaling.controller.attribution import with_cost
+from scaling.controller.attribution import with_costs
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state import State
 from scaling.controller.state.learning import estimate_size
@@ -58,10 +58,7 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         draining |= {node.name for node in arrived if node.occupancy.running or not node.occupancy.movable}
     sizes = _sizes(state, config, pools)
     ended = tuple(run for report in workloads.reports.values() for run in report.runs)
-    if ended and config.itemises_spend:
-        by_name = {pool.name: pool for pool in pools}
-        ended = tuple(with_cost(run, by_name, sizes, state.spend.covered_shares) for run in ended)
-    return Snapshot(
+    snapshot = Snapshot(
         now=now,
         region=inventory.region if inventory else config.catalog.region,
         sizes=sizes,
@@ -93,6 +90,7 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         waits_are_over=seen.is_final,
         dry_run=config.dry_run,
     )
+    return with_costs(snapshot, policy, state.spend.covered_shares) if ended and config.itemises_spend else snapshot
 
 
 def snapshot_of_pools(config: ClusterConfig, pools: Iterable[PoolReading], now: datetime) -> Snapshot:

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 _ROUNDING = 1e-9
-_MAX_SETTLEMENTS = 100
+_MAX_CORRECTIONS = 200
 
 
 class Charge(NamedTuple):
@@ -39,11 +39,36 @@ class Cover:
         return Cover(_scaled(self.dollars, share), _scaled(self.used, share))
 
 
-class Settlement(NamedTuple):
-    """How much more of an hour the commitments turned out to cover than was metered while it ran. It can be less."""
+@dataclass(frozen=True, slots=True)
+class Correction:
+    """What turned out to be paid for a past period, less what was metered for it.
 
-    hour: datetime
-    cover: Cover
+    It refunds nodes that Azure refused, or settles an hour with the commitments.
+    """
+
+    since: datetime
+    until: datetime
+    # By group. Those of a refund are idle dollars too.
+    dollars: Mapping[str, float]
+    idle_dollars: Mapping[str, float] = field(default_factory=dict)
+    cover: Cover = Cover()
+
+    def plus(self, other: "Correction") -> "Correction":
+        return Correction(
+            min(self.since, other.since),
+            max(self.until, other.until),
+            _sum(self.dollars, other.dollars),
+            _sum(self.idle_dollars, other.idle_dollars),
+            self.cover.plus(other.cover),
+        )
+
+    def within(self, since: datetime, until: datetime) -> "Correction":
+        """The part that belongs to a period."""
+        share = max((min(until, self.until) - max(since, self.since)) / (self.until - self.since), 0)
+        if not share:
+            return Correction(self.since, self.until, {})
+        dollars, idle_dollars = _scaled(self.dollars, share), _scaled(self.idle_dollars, share)
+        return Correction(self.since, self.until, dollars, idle_dollars, self.cover.scaled(share))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,8 +112,8 @@ class Sample:
     unused_dollars: Mapping[str, float] = field(default_factory=dict)
     charges: tuple[Charge, ...] = ()
     cover: Cover = Cover()
-    # The hours that have been settled since the sample before. They are in none of the figures above.
-    settlements: tuple[Settlement, ...] = ()
+    # Those made since the sample before. They are in none of the figures above.
+    corrections: tuple[Correction, ...] = ()
     # Something else was scaling the cluster, so this is what it cost without Poolcast.
     dry_run: bool = False
     # The month's totals up to `at`, by group and by team, from which a lost meter goes on.
@@ -104,7 +129,7 @@ class Sample:
             unused_dollars=_sum(self.unused_dollars, earlier.unused_dollars),
             charges=self.charges + earlier.charges,
             cover=self.cover.plus(earlier.cover),
-            settlements=bounded_settlements(earlier.settlements + self.settlements),
+            corrections=bounded_corrections(earlier.corrections + self.corrections),
         )
 
     def scaled(self, share: float) -> "Sample":
@@ -118,12 +143,12 @@ class Sample:
         )
 
 
-def bounded_settlements(settlements: Sequence[Settlement]) -> tuple[Settlement, ...]:
-    """They come oldest first. Beyond the limit, the oldest are added up under the last of their hours."""
-    if len(settlements) <= _MAX_SETTLEMENTS:
-        return tuple(settlements)
-    oldest, rest = settlements[: 1 - _MAX_SETTLEMENTS], settlements[1 - _MAX_SETTLEMENTS :]
-    return (Settlement(oldest[-1].hour, reduce(Cover.plus, (each.cover for each in oldest))), *rest)
+def bounded_corrections(corrections: Sequence[Correction]) -> tuple[Correction, ...]:
+    """They come oldest first. Beyond the limit, the oldest become one."""
+    if len(corrections) <= _MAX_CORRECTIONS:
+        return tuple(corrections)
+    oldest, rest = corrections[: 1 - _MAX_CORRECTIONS], corrections[1 - _MAX_CORRECTIONS :]
+    return (reduce(Correction.plus, oldest), *rest)
 
 
 def _scaled(amounts: Mapping[str, float], share: float) -> dict[str, float]:

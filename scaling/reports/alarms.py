@@ -7,6 +7,7 @@ from datetime import timedelta
 from scaling.aks.failures import FORBIDDEN_CODES
 from scaling.model.reasons import ALARM_CODES, ReasonCode
 from scaling.planner.wording import some_of
+from scaling.reports.budgets import describe_budget
 from scaling.reports.phrases import time_and_distance
 from scaling.reports.view import ClusterView
 from scaling.store.losses import Losses
@@ -36,6 +37,7 @@ def alarms_of(view: ClusterView) -> list[Alarm]:
         _about_losses,
         _about_what_it_sees,
         _about_what_it_may_do,
+        _about_budgets,
         _about_refusals,
         _from_notes,
     )
@@ -115,6 +117,15 @@ def _about_what_it_may_do(view: ClusterView) -> Iterator[Alarm]:
         if group not in state.overrides.paused and not is_emptied:
             kind = "budget_spent" if code is ReasonCode.BUDGET else "embargo"
             yield Alarm(kind, f"group {group} gets no new nodes: {why}.")
+
+
+def _about_budgets(view: ClusterView) -> Iterator[Alarm]:
+    """A group's or the cluster's that is spent is among the embargoes."""
+    for budget in view.state.spend.budgets(view.policy, view.now):
+        if budget.is_nearly_spent:
+            yield Alarm("budget_nearly_spent", describe_budget(budget))
+        elif budget.is_spent and budget.kind == "team":
+            yield Alarm("budget_spent", describe_budget(budget))
 
 
 def _about_refusals(view: ClusterView) -> Iterator[Alarm]:

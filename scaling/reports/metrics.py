@@ -42,6 +42,7 @@ _REJECTED = ("poolcast_messages_rejected_lately", "Messages set aside in the las
 _REJECTED_WITHIN = timedelta(minutes=15)
 _WANTED_AFTER_ALL = (NodeCode.MINIMUM, NodeCode.RELOCATION)
 
+_Labels = tuple[tuple[str, str], ...]
 Point = tuple[tuple[str, str], dict[str, str], float]
 
 
@@ -50,14 +51,16 @@ class _Collector:
         self._views = views
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        points: dict[tuple[str, str], list[tuple[dict[str, str], float]]] = defaultdict(list)
+        # Points whose labels read the same, as do no team and a team named "(no team)", are one series.
+        points: dict[tuple[str, str], dict[_Labels, float]] = defaultdict(lambda: defaultdict(float))
         for view in self._views:
             for metric, labels, value in _points(view):
-                points[metric].append(({"cluster": view.name, **labels}, value))
+                texts = {key: each.encode(errors="backslashreplace").decode() for key, each in labels.items()}
+                points[metric][tuple({"cluster": view.name, **texts}.items())] += value
         for (name, meaning), alike in points.items():
-            family = GaugeMetricFamily(name, meaning, labels=list(alike[0][0]))
-            for labels, value in alike:
-                family.add_metric([each.encode(errors="backslashreplace").decode() for each in labels.values()], value)
+            family = GaugeMetricFamily(name, meaning, labels=[key for key, _ in next(iter(alike))])
+            for pairs, value in alike.items():
+                family.add_metric([text for _, text in pairs], value)
             yield family
         if self._views:
             yield GaugeMetricFamily(*_REJECTED, value=_rejected_lately(self._views[0]))
@@ -77,7 +80,8 @@ def _points(view: ClusterView) -> Iterator[Point]:
     state = view.state
     for metric, value in cluster_levels(view.snapshot, state).items():
         yield _NAMES[metric], {}, value
-    for group in view.policy.groups:
+    # A group that is no longer configured has spent part of the month's total all the same.
+    for group in dict.fromkeys((*view.policy.groups, *state.spend.this_month(view.now))):
         for metric, value in group_levels(group, state, view.now).items():
             yield _NAMES[metric], {"group": group}, value
     for team, spent in state.spend.teams_this_month(view.now).items():

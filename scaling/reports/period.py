@@ -13,6 +13,8 @@ DEFAULT_PERIOD = "7d"
 
 def parse_time(text: str, now: datetime, option: str) -> datetime:
     """A duration back from `now`, or a date or time, which is in UTC unless it says otherwise."""
+    if re.fullmatch(r"\s*[\d.]+\s*", text):
+        raise InputError(f"{option}: {text[:40]!r} needs a unit, as in 30m, 6h or 30d; a date is written 2026-01-05")
     try:
         if re.match(r"2\d{3}-", text):
             at = datetime.fromisoformat(text.upper())

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from scaling.aks.operations import SHOW_WITHIN, Operation, Phase
+from scaling.controller.state.meter import Meter
 from scaling.controller.state.node_lifecycle import Machine, NodePhase
 from scaling.controller.state.overrides import Overrides
 from scaling.controller.state.pool_failures import UnfinishedUpgrade
 from scaling.controller.state.pool_status import PoolBackoff
-from scaling.controller.state.spend import Meter
 from scaling.model.nodes import CordonState
 from scaling.runtime.stored_state import ClusterState, state_blob, state_of, unpack_state
 from scaling.store.attempts import Attempts

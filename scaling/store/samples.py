@@ -18,6 +18,6 @@ class Samples(Timeline):
         """Keyed by the start of what it covers, so that one taken again after a crash replaces the first."""
         self.tables.merge(self.table, [row(self.partition, newest_first(begun_at), sample=to_json(sample))])
 
-    def read(self, since: datetime | None = None) -> Iterator[Sample]:
+    def read(self, since: datetime | None = None, begun_by: datetime | None = None) -> Iterator[Sample]:
         """Newest first."""
-        return (from_json(Sample, stored["sample"]) for stored in self.rows(since))
+        return (from_json(Sample, stored["sample"]) for stored in self.rows(since, begun_by))

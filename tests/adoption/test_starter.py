@@ -101,3 +101,14 @@ def test_a_pools_reservation_is_found_and_only_its_own_count_is_taken(estate):
     estate.command("init", "--pools", "pools.json", "--force")
     assert "# reserved: {gpu1: NODES, gpu2: NODES}" in estate.file.read_text()
     assert "pool gpu2 has a capacity reservation" in estate.findings("--pools", "pools.json")["reservation"]
+
+
+@pytest.mark.parametrize(
+    ("priority", "region", "is_unused"),
+    [("regular", "eastus2", False), ("spot", "eastus2", True), ("regular", "westus3", True)],
+)
+def test_a_reservation_that_no_group_can_fill_is_a_warning(estate_of, priority, region, is_unused):
+    top = {"reservations": {"paid": {"vm_size": A100, "region": region, "nodes": 4}}}
+    estate = estate_of({"gpu": {"pools": ["gpu"]}}, top=top)
+    estate.add_pool("gpu", A100, priority=priority)
+    assert ("paid covers no node" in estate.findings("--live").get("reservation", "")) == is_unused

@@ -2,7 +2,8 @@
 
 Poolcast cannot meter a change before it has seen it. So at each moment a pool may be metered at any size that it has
 had since a cycle last read it and ran to its end. Where nothing has changed since then, the meter must be exact. The
-upper figure includes the nodes that were asked for, which are metered from the request on.
+upper figure includes the nodes that were asked for, which are metered from the request on. Those that Azure refused are
+refunded, and no refund may take a period below what was really allocated in it.
 """
 
 from collections import Counter, defaultdict
@@ -175,10 +176,18 @@ class Spend:
             for group, dollars in _by_first_name(sample.idle_dollars).items():
                 most = self._between(since, sample.at)[group, "idle"]
                 assert dollars <= most + _ROUNDING, f"idle spend: ${dollars} up to {sample.at}, of at most ${most}"
+            for refund in sample.corrections:
+                self._check_refund(refund)
             since = sample.at
         if meter := self._rig.state.spend.meter:
             month_began = self._new_month if meter.at >= self._new_month else self._began
             self._check_dollars("the month", meter.month_dollars, month_began, meter.at)
+
+    def _check_refund(self, refund):
+        bounds = self._between(refund.since, refund.until)
+        for group, dollars in _by_first_name(refund.dollars).items():
+            most = bounds[group, "most"] - bounds[group, "least"]
+            assert 0 <= -dollars <= most + _ROUNDING, f"spend: ${-dollars} is refunded up to {refund.until}, of ${most}"
 
     def _check_dollars(self, what, metered, since, until):
         bounds, metered = self._between(since, until), _by_first_name(metered)

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from scaling.controller.attribution import MAX_NAMES, MAX_TEAMS, OTHER_TEAMS, bounded, bounded_totals
+from scaling.controller.state.meter import Meter
 from scaling.controller.state.node_lifecycle import Machine
-from scaling.controller.state.spend import Meter
 from scaling.model.decision import Action, ActionKind, Decision, Note, SchedulingResult, SchedulingStatus
 from scaling.model.jobs import Ending, JobRun
 from scaling.model.pools import Offering

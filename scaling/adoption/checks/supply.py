@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from catalog.sizes import VmSize
 from scaling.adoption.checks.findings import Finding, Severity
 from scaling.adoption.checks.review import ClusterReview
 from scaling.config.groups import NO_ZONE, Group
+from scaling.model.commitments import Rental, in_force
 from scaling.model.pools import Priority
 
 
@@ -20,6 +22,22 @@ def check(review: ClusterReview) -> Iterator[Finding]:
             yield from (replace(each, subjects=(name,), about=f"{size.name} {each.about}") for each in found)
         if all(pool in review.readings for pool in (*group.pools, group.template_pool)) and review.sizes_of(name):
             yield from (replace(each, subjects=(name,)) for each in _fallback(review, name))
+    yield from _reservations(review)
+
+
+def _reservations(review: ClusterReview) -> Iterator[Finding]:
+    """Another cluster might fill a reservation that this one cannot, so only a lone cluster is judged."""
+    groups, facts = review.policy.groups, review.facts
+    knows_pools = all(pool in review.readings for each in groups.values() for pool in (*each.pools, each.template_pool))
+    if len(review.configuration.clusters) > 1 or not knows_pools:
+        return
+    regular = [o for group in groups for o in review.options(group) if o.pool.offering.priority is Priority.REGULAR]
+    for commitment in in_force(review.policy.shared_commitments, datetime.now(UTC)):
+        region = facts.catalog.region if facts.knows_region else commitment.region or ""
+        if not any(commitment.taken_by(Rental(region, o.size.name, o.price_per_hour, 1)) for o in regular):
+            problem = f"the commitment {commitment.name} covers no node that a group may have, so it goes unused"
+            fix = "allow regular nodes of its size in a group, and see that its region is the cluster's"
+            yield Finding(Severity.WARNING, "reservation", problem, fix, about=commitment.name)
 
 
 def _size(review: ClusterReview, name: str, group: Group, size: VmSize) -> Iterator[Finding]:

@@ -22,7 +22,8 @@ from scaling.controller.state.overrides import Overrides, describe_command
 from scaling.controller.state.pools import Pools
 from scaling.controller.state.spend import Spend
 from scaling.model.controls import Command, Verb
-from scaling.model.decision import Decision, Note
+from scaling.model.decision import ActionKind, Decision, Note
+from scaling.model.records import Attempt
 from scaling.model.snapshot import PlannerMemory, Snapshot
 from scaling.workloads.source import SourceMemory
 
@@ -54,6 +55,7 @@ class State:
         now, pools, changes = seen.now, self.pools, Changes([], [])
         self._notice_gap(now)
         self.capacity.expire(now)
+        self.spend.renames.sync(config.policy, now)
         if isinstance(seen.aks, UnreadableInventory):
             pools.take_unreadable(seen.aks, now)
         elif isinstance(seen.aks, Inventory):
@@ -101,7 +103,9 @@ class State:
         self.capacity.sync_quotas(usages, snapshot.sizes.values(), ours, snapshot.now)
 
     def meter(self, snapshot: Snapshot, config: ClusterConfig) -> list[JournalEntry]:
-        return self.spend.sync(snapshot, config, is_visible=self.pools.is_billing_visible(config))
+        ours = (each for each in self.pools.operations.values() if each.decision_id)
+        scale_ups = [each for each in ours if each.kind is ActionKind.SCALE_UP]
+        return self.spend.sync(snapshot, config, is_visible=self.pools.is_billing_visible(config), scale_ups=scale_ups)
 
     def obey(self, command: Command, config: ClusterConfig) -> Note:
         """Carries out an operator's command, and returns a note for the record."""
@@ -137,6 +141,10 @@ class State:
                     self.capacity.take_partial_delivery(event, config)
                 case events.MachinesInDoubt():
                     self.nodes.take_doubt(event, now)
+                    self.spend.refusals.take_doubt(event.pool)
+                case Attempt():
+                    self.spend.refusals.take_attempt(event)
+                    changes.entries.append(event)
                 case Note():
                     changes.notes.append(event)
                 case _:

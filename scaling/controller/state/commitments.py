@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from scaling.model.commitments import HOUR, Commitment, Match, Rental, added_up, by_hour, hour_of, in_force, match
-from scaling.model.usage import Cover, Settlement
+from scaling.model.usage import Correction, Cover
 
 # By then the other clusters have published what they ran in the hour.
 _SETTLED_AFTER = timedelta(minutes=5)
 # How far back a cluster's published use goes. An hour that could not be settled by then stays as it was metered.
-_HOURS_KEPT = timedelta(hours=48)
+HOURS_KEPT = timedelta(hours=48)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,7 +35,7 @@ class SharedUse:
         return added_up((*self.hours.get(hour, ()), *added_up(self.running, share)))
 
     def then(self, running: tuple[Rental, ...], now: datetime) -> "SharedUse":
-        hours = {hour: self.in_hour(hour, now) for hour, _ in by_hour(now - _HOURS_KEPT, now)}
+        hours = {hour: self.in_hour(hour, now) for hour, _ in by_hour(now - HOURS_KEPT, now)}
         return SharedUse(since=now, running=running, hours={hour: each for hour, each in hours.items() if each})
 
 
@@ -56,6 +56,10 @@ class _OpenHour:
     # What the meter has taken to be covered.
     metered: Cover = field(default_factory=Cover)
 
+    def plus(self, running: Iterable[Rental], cover_per_hour: Cover, hours: float) -> "_OpenHour":
+        vm_hours = added_up((*self.vm_hours, *added_up(running, hours)))
+        return _OpenHour(vm_hours, self.metered.plus(cover_per_hour.scaled(hours)))
+
 
 @dataclass(slots=True, kw_only=True)
 class Account:
@@ -68,11 +72,14 @@ class Account:
     shares: dict[str, float] = field(default_factory=dict)
     open_hours: dict[datetime, _OpenHour] = field(default_factory=dict)
     shared_use: SharedUse | None = None
+    # By commitment, since when it has been in the configuration. Its use before that is not known.
+    listed_at: dict[str, datetime] = field(default_factory=dict)
 
     def take(
         self, running: Sequence[Rental], commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
     ) -> None:
         """Notes what is running now. While that and its cover stay the same, nothing changes, which spares a write."""
+        self.listed_at = {each.name: self.listed_at.get(each.name, now) for each in commitments}
         elsewhere = others.running if others else ()
         matches = match(in_force(commitments, now), [*running, *elsewhere])[: len(running)]
         cover = _cover_of(matches)
@@ -87,31 +94,43 @@ class Account:
         elif shared != self.shared_use.running:
             self.shared_use = self.shared_use.then(shared, now)
 
+    def take_back(self, pool: str, vms: int, since: datetime, now: datetime) -> None:
+        """For VMs that never came. The dollars are the caller's to refund; their use goes when the hour is settled."""
+        rental = next((each._replace(vms=-vms) for each in self.running if each.pool == pool), None)
+        if rental is None:
+            return
+        self._count_until(now)
+        cover = Cover({rental.group: rental.vms * rental.price_per_hour * self.shares.get(pool, 0)})
+        for hour, share in by_hour(since, now):
+            if hour in self.open_hours:
+                self.open_hours[hour] = self.open_hours[hour].plus([rental], cover, share)
+
     def settle(
         self, commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
-    ) -> list[Settlement]:
+    ) -> list[Correction]:
         """Closes the hours that are over, and returns those that turned out other than they were metered."""
         if self.running and self.at < hour_of(now):
             self._count_until(now)
         settlements = []
         for hour in [hour for hour in self.open_hours if hour + HOUR <= now]:
-            if others and hour < now - _HOURS_KEPT:
+            if others and hour < now - HOURS_KEPT:
                 del self.open_hours[hour]
             elif others is None or (others.read_at and others.read_at >= hour + HOUR + _SETTLED_AFTER):
                 settlements.append(self._settle(hour, commitments, others.uses if others else ()))
         return [each for each in settlements if not each.cover.is_nothing]
 
-    def _settle(self, hour: datetime, commitments: Sequence[Commitment], uses: Iterable[SharedUse]) -> Settlement:
+    def _settle(self, hour: datetime, commitments: Sequence[Commitment], uses: Iterable[SharedUse]) -> Correction:
         own = self.open_hours.pop(hour)
         elsewhere = [rental for use in uses for rental in use.in_hour(hour, hour + HOUR)]
         matches = match(in_force(commitments, hour), [*own.vm_hours, *elsewhere])[: len(own.vm_hours)]
-        return Settlement(hour, _cover_of(matches).plus(own.metered.scaled(-1)))
+        more = _cover_of(matches).plus(own.metered.scaled(-1))
+        return Correction(hour, hour + HOUR, more.scaled(-1).dollars, cover=more)
 
     def _count_until(self, now: datetime) -> None:
         for hour, share in by_hour(self.at, now) if self.running else ():
-            earlier = self.open_hours.get(hour, _OpenHour())
-            vm_hours = added_up((*earlier.vm_hours, *added_up(self.running, share)))
-            self.open_hours[hour] = _OpenHour(vm_hours, earlier.metered.plus(self.cover_per_hour.scaled(share)))
+            self.open_hours[hour] = self.open_hours.get(hour, _OpenHour()).plus(
+                self.running, self.cover_per_hour, share
+            )
         self.at = now
 
 

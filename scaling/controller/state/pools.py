@@ -14,7 +14,7 @@ from scaling.aks.documents import PoolReading
 from scaling.aks.etags import EtagForm
 from scaling.aks.failures import WITHDRAWN_CODE, Cause, Failure
 from scaling.aks.inventory import Inventory, UnreadableInventory
-from scaling.aks.operations import Operation, Phase, advance
+from scaling.aks.operations import NOT_AS_ASKED, Operation, Phase, advance
 from scaling.config.policy import Policy
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state.events import (
@@ -43,7 +43,7 @@ _PAUSE_AFTER_ERROR = timedelta(seconds=10)
 
 _HUNG = Failure(code="OperationHung", message="the operation ran past its deadline")
 _STILL_LISTED = Failure(code="MachineStillListed", message="the deletion was accepted, but the machine is still listed")
-_NO_EFFECT = Failure(code="NotAsAsked", message="the operation was accepted, but the pool did not become as asked")
+_NO_EFFECT = Failure(code=NOT_AS_ASKED, message="the operation was accepted, but the pool did not become as asked")
 _UNEXPLAINED = Failure(
     code="ProvisioningFailed", message="AKS left the pool failed, and did not say why", cause=Cause.UNEXPLAINED
 )

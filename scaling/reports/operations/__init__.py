@@ -9,12 +9,12 @@ from markupsafe import Markup
 from scaling.model.records import Status
 from scaling.planner.wording import noun_for
 from scaling.reports.attention import attention_of
-from scaling.reports.costs import Costs
+from scaling.reports.costs import read_costs
 from scaling.reports.operations import charts
 from scaling.reports.operations.baseline import before_and_after
 from scaling.reports.operations.figures import accuracy, provisioning, waits, waits_by_kind
 from scaling.reports.operations.hindsight import predictions
-from scaling.reports.operations.records import Records, read_records, samples_since
+from scaling.reports.operations.records import Records, read_records
 from scaling.reports.page import render
 from scaling.reports.status import status_of
 from scaling.reports.view import ClusterView
@@ -28,7 +28,7 @@ SavingSection = Callable[[ClusterView, Records], Markup]
 def operations_report(view: ClusterView, since: datetime, saving: SavingSection | None = None) -> str:
     """The app gives no `saving`, since it runs no simulation."""
     records, status = read_records(view, since), status_of(view)
-    spent, waited = Costs.of(samples_since(view, since)), waits(records.runs)
+    spent, waited = read_costs(view, since), waits(records.runs)
     predicted = predictions([*records.earlier_runs, *records.runs], since, view.policy)
     # Simulated timings are never mixed with real ones.
     offerings = {

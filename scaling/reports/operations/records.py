@@ -1,6 +1,6 @@
 """Reading a period's records, within bounds that a function's memory and time allow."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -11,11 +11,11 @@ from scaling.model.jobs import JobRun
 from scaling.model.records import Attempt, Outcome
 from scaling.model.usage import Sample
 from scaling.reports.actions import deed, ending
+from scaling.reports.spending import samples_since
 from scaling.reports.view import ClusterView
 from scaling.store.attempts import Attempts
 from scaling.store.decisions import Decisions
 from scaling.store.runs import Runs
-from scaling.store.samples import Samples
 
 MAX_RECORDS = 50_000
 
@@ -78,34 +78,3 @@ def read_records(view: ClusterView, since: datetime) -> Records:
         earlier_runs=[run for run in runs if run.ended_at < since],
         cut_short=cut_short,
     )
-
-
-def samples_since(view: ClusterView, since: datetime) -> Iterator[Sample]:
-    """Newest first. Their dollars add up to what the meter counted from then until now."""
-    return _back_to(since, _samples(view))
-
-
-def _samples(view: ClusterView) -> Iterator[Sample]:
-    """Newest first, beginning with what the meter has counted and not yet stored."""
-    meter = view.state.spend.meter
-    if meter:
-        yield from (meter.uncounted(view.now), meter.unsampled())
-    # A cycle may have stored another since the state was read, and the meter has counted that already.
-    stored = Samples(view.storage.tables, view.name).read()
-    yield from (sample for sample in stored if meter is None or sample.at <= meter.sampled_at)
-
-
-def _back_to(since: datetime, samples: Iterator[Sample]) -> Iterator[Sample]:
-    """Ends with the usage as it stood at `since`. The sample that spans that moment keeps its share of the dollars."""
-    later = None
-    for sample in samples:
-        if later and sample.at <= since:
-            yield later.scaled((later.at - since) / (later.at - sample.at))
-        elif later:
-            yield later
-        if sample.at <= since:
-            yield Sample(at=since, usage=sample.usage, dollars={}, idle_dollars={})
-            return
-        later = sample
-    if later:
-        yield later

@@ -21,8 +21,8 @@ from scaling.model.jobs import JobRun, RunningJob
 from scaling.model.pools import Offering, Priority
 from scaling.model.resources import MIB, Resources
 from scaling.planner.wording import counted
-from scaling.reports.costs import Costs
-from scaling.reports.operations.records import Records, samples_since
+from scaling.reports.costs import read_costs
+from scaling.reports.operations.records import Records
 from scaling.reports.page import render
 from scaling.reports.savings.wording import Findings
 from scaling.reports.view import ClusterView
@@ -84,7 +84,7 @@ def compare_period(view: ClusterView, records: Records) -> Findings | None:
     replayed: dict[str, float] = defaultdict(float)
     for kind, outcome in replays.under(AKS_DEFAULT if view.settings.dry_run else AUTO).items():
         replayed[kind.group] += outcome.cost
-    recorded = {each.group: each.dollars for each in Costs.of(samples_since(view, start)).groups}
+    recorded = {each.group: each.dollars for each in read_costs(view, start).groups}
     checks = {
         f"group {name}": BillCheck(recorded=recorded.get(name, 0), replayed=replayed[name])
         for name in {**recorded, **replayed}

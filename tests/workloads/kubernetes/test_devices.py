@@ -3,7 +3,7 @@
 import pytest
 
 from catalog.sizes import builtin_catalog
-from scaling.controller.attribution import dominant_share
+from scaling.controller.attribution import Tariff
 from scaling.model.resources import Resources
 from scaling.model.snapshot import Snapshot
 from scaling.store.formats import from_json, to_json
@@ -220,7 +220,8 @@ def test_a_workload_mode_counts_devices_too(plan, mode):
 
 def test_a_claimed_gpu_counts_towards_a_jobs_share_of_the_bill(plan):
     [job] = report_of(*claiming(1, exactly(count=3))).jobs
-    assert dominant_share(job.shape.resources, builtin_catalog().require(A100_X4)) == 0.75
+    tariff = Tariff("gpu", builtin_catalog().require(A100_X4), 1, Resources(), runs_hami=False)
+    assert tariff.share_of(job.shape.resources) == 0.75
     assert "1 pod (1 GPU" in plan([A100_POOL], *claiming(1)).text
 
 

@@ -1,0 +1,84 @@
+"""A period's account of one cluster or all of them: the spend, the commitments' use, and the budgets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from scaling.controller.state.budgets import Budget
+from scaling.model.commitments import Commitment
+from scaling.reports.costs import Costs, read_costs
+from scaling.reports.view import ClusterView, look_at
+from scaling.runtime.app import App
+from scaling.runtime.daily import RETENTION
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CommitmentUse:
+    name: str
+    # For a group's `reserved` pool. The rest are all the clusters'.
+    cluster: str | None
+    unit: str
+    # By the statement's clusters, and by none at all.
+    used: float
+    unused: float
+    # `None` for a reservation whose price is not configured.
+    dollars_per_unit: float | None
+
+    def dollars(self, amount: float) -> float | None:
+        return None if self.dollars_per_unit is None else amount * self.dollars_per_unit
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Statement:
+    since: datetime
+    until: datetime
+    # Set if the period begins before what is kept.
+    kept_since: datetime | None
+    by_cluster: Mapping[str, Costs]
+    costs: Costs
+    commitments: list[CommitmentUse]
+    # By cluster. They are this month's, whatever the period.
+    budgets: Mapping[str, list[Budget]]
+
+
+def read_statement(app: App, cluster: str | None, since: datetime, until: datetime | None) -> Statement:
+    """Of all the clusters unless one is named. What is unused depends on the others even then."""
+    configuration, now = app.configuration(), app.clock.now()
+    wanted = [configuration.cluster_named(cluster)] if cluster else list(configuration.clusters)
+    shared = configuration.commitments()
+    views = {name: look_at(app, name) for name in (configuration.clusters if shared else wanted)}
+    until = min(until or now, now)
+    costs = {name: read_costs(view, since, until) for name, view in views.items()}
+    by_cluster = {name: costs[name] for name in wanted}
+
+    def use_of(commitment: Commitment, users: Sequence[str]) -> CommitmentUse:
+        used = {name: costs[name].commitments_used.get(commitment.name, 0) for name in users}
+        listed_at = min(_listed_at(commitment, [views[name] for name in users]), default=until)
+        hours = commitment.hours_in_force(max(since, listed_at, now - RETENTION), until)
+        price = commitment.dollars_per_hour
+        return CommitmentUse(
+            name=commitment.name,
+            cluster=users[0] if commitment.pool else None,
+            unit="dollars" if commitment.is_savings_plan else "node-hours",
+            used=max(sum(used.get(name, 0) for name in wanted), 0),
+            unused=max(commitment.amount * hours - sum(used.values()), 0),
+            dollars_per_unit=None if price is None else price / commitment.amount,
+        )
+
+    pools = [use_of(each, [name]) for name in wanted for each in views[name].policy.commitments if each.pool]
+    return Statement(
+        since=since,
+        until=until,
+        kept_since=now - RETENTION if since < now - RETENTION else None,
+        by_cluster=by_cluster,
+        costs=Costs.of_clusters(by_cluster),
+        commitments=[*pools, *(use_of(each, list(views)) for each in shared)],
+        budgets={name: list(views[name].state.spend.budgets(views[name].policy, now)) for name in wanted},
+    )
+
+
+def _listed_at(commitment: Commitment, views: Sequence[ClusterView]) -> Iterator[datetime]:
+    for view in views:
+        account = view.state.spend.account
+        if account and commitment.name in account.listed_at:
+            yield account.listed_at[commitment.name]
