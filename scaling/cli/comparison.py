@@ -8,7 +8,17 @@ from scaling.config.configuration import Configuration
 from scaling.planner.wording import counted
 from scaling.reports.savings.wording import Findings, Table
 from scaling.simulation.replay import ReplayOutcome
-from scaling.simulation.saving import SPOT, WAITING, Levers, autoscaler_with, compare, levers_of, run_name, with_only
+from scaling.simulation.saving import (
+    SPOT,
+    WAITING,
+    Levers,
+    autoscaler_with,
+    compare,
+    levers_of,
+    run_name,
+    with_only,
+    with_whole_waits,
+)
 from scaling.simulation.setting import Setting
 from scaling.simulation.traces import TraceJob
 
@@ -33,11 +43,12 @@ def compare_trace(
         return run(run_name(policy, levers), policy, with_only(jobs, levers), allowed)
 
     policy = next(iter(outcomes))
+    compared = policy, autoscaler_with(given)
     return Findings(
         scope=f"{counted(len(jobs), 'job')} of {origin}, replayed in a simulated cluster. Every figure is simulated.",
         comparison=compare(replay, policy, given=given),
-        others={name: each for name, each in outcomes.items() if name not in (policy, autoscaler_with(given))},
-        notes=_assumptions(setting),
+        others={name: with_whole_waits(outcomes[name]) for name in outcomes if name not in compared},
+        notes=_assumptions(setting, jobs),
     )
 
 
@@ -61,7 +72,7 @@ def _without_default_waits(setting: Setting) -> Setting:
     return replace(setting, cluster=cluster.model_copy(update={"groups": groups, "teams": teams}))
 
 
-def _assumptions(setting: Setting) -> list[str]:
+def _assumptions(setting: Setting, jobs: Sequence[TraceJob]) -> list[str]:
     world = setting.world
     notes = ["A trace has no recorded bill to check the simulation against. `--prometheus` has one."]
     if world.outages:
@@ -71,6 +82,10 @@ def _assumptions(setting: Setting) -> list[str]:
     if world.has_spot:
         kept = f"loses up to {world.checkpoint_s / 60:g} min of work" if world.checkpoint_s else "starts over"
         notes.append(f"Jobs tolerate spot, and one that is evicted {kept}.")
+    if waits := [job.max_wait_s for job in jobs if job.max_wait_s]:
+        notes.append(f"{counted(len(waits), 'job')} may wait, for up to {max(waits) / 60:,.0f} min.")
+    if movable := sum(job.movable for job in jobs):
+        notes.append(f"{counted(movable, 'job')} may be moved, and a moved job keeps its progress.")
     return notes
 
 

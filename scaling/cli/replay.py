@@ -27,6 +27,7 @@ from scaling.reports.savings.wording import Findings, saving_fields
 from scaling.simulation.cluster import Event
 from scaling.simulation.outages import OutagePattern, with_outages
 from scaling.simulation.replay import ReplayOutcome, Scaler, simulate
+from scaling.simulation.saving import with_whole_waits
 from scaling.simulation.setting import AKS_DEFAULT, AKS_SPOT, Setting, as_configured, in_world
 from scaling.simulation.traces import TraceJob, read_trace
 from scaling.simulation.traces.jobs import from_runs
@@ -170,8 +171,11 @@ def run(arguments: argparse.Namespace) -> int:
     _say_written(arguments.compare)
     if arguments.json:
         print(json.dumps(_document(outcomes) | (saving_fields(findings.comparison) if findings else {}), indent=2))
+    elif findings:
+        whole = {name: with_whole_waits(outcome) for name, outcome in outcomes.items()}
+        print(*saving_paragraphs(findings), _summary(whole), sep="\n\n")
     else:
-        print("\n\n".join([*(saving_paragraphs(findings) if findings else [_lead(outcomes)]), _summary(outcomes)]))
+        print(_lead(outcomes), _summary(outcomes), sep="\n\n")
     return 0
 
 
@@ -354,7 +358,7 @@ def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
         if each.refusals or each.jobs_evicted:
             lost = f"{counted(each.jobs_evicted, 'eviction')} of a job undid work worth {dollars(each.lost)}"
             lines.append(wrapped(f"{name}: {counted(each.refusals, 'request')} refused; {lost}.", rest="  "))
-        if each.late_share is not None:
+        if each.late_share is not None and each.mean_allowed_wait_s:
             left_out = f"the mean wait leaves out {minutes(each.mean_allowed_wait_s)} that jobs allowed"
             lines.append(
                 wrapped(f"{name}: {left_out}; {each.late_share:.1%} of those that allow a wait were late.", rest="  ")

@@ -148,9 +148,7 @@ def compare(
 ) -> Comparison:
     @cache
     def outcome(name: str, levers: Levers) -> ReplayOutcome:
-        # A score leaves out the wait that a job allows, but here that wait is the price of the saving.
-        scored = replay(name, levers)
-        return with_waits(scored, scored.jobs, scored.waits)
+        return with_whole_waits(replay(name, levers))
 
     in_play = [lever for lever in LEVERS if lever in given | supposed]
     order = [*(each for each in in_play if each.is_shared), None, *(each for each in in_play if not each.is_shared)]
@@ -172,6 +170,11 @@ def compare(
         steps=tuple(steps),
         checks=checks or {},
     )
+
+
+def with_whole_waits(scored: ReplayOutcome) -> ReplayOutcome:
+    """A score leaves out the wait that a job allows, but beside a saving that wait is its price."""
+    return replace(with_waits(scored, scored.jobs, scored.waits), mean_allowed_wait_s=0)
 
 
 def autoscaler_with(levers: Levers) -> str:

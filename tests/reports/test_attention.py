@@ -32,6 +32,7 @@ def opening(view):
 def out_of_quota():
     rig = full_zone()
     run_job(rig, "earlier", name=AWKWARD_NAME)
+    rig.run(minutes=15)
     start_job(rig)
     rig.aks.set_quota("StandardNCADSA100v4Family", 24)
     rig.submit("finetune-7", gpus=1, user="ada")
@@ -134,6 +135,8 @@ CanvasRenderingContext2D.prototype.fillText = function (text, x, y, ...rest) {
 }"""
 MEASURES = """{
   cutOff,
+  narrowAxes: Object.values(Chart.instances).flatMap((chart) => Object.values(chart.scales))
+    .filter((axis) => axis.axis === "y" && axis._getLabelSizes().widest.width + 8 > axis.width).map(({ id }) => id),
   inks: [...inks],
   tooWide: [...document.querySelectorAll("html, section")]
     .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.innerText.slice(0, 40)),
@@ -145,7 +148,7 @@ MEASURES = """{
 @pytest.mark.parametrize("mode", [DARK_MODE, AUTOMATIC_DARKENING], ids=["dark", "darkened"])
 def test_on_a_phone_nothing_is_cut_off_and_in_the_dark_the_charts_can_be_read(page, mode, tmp_path):
     found = measured_on_a_phone(page, tmp_path, MEASURES, mode, before=WATCH_TEXTS)
-    assert (found["tooWide"], found["cutOff"]) == ([], [])
+    assert (found["tooWide"], found["cutOff"], found["narrowAxes"]) == ([], [], [])
     *behind, opacity = found["behindCharts"]
     assert (behind, opacity) == (found["card"], 255)
     assert min(abs(int(ink[3:5], 16) - behind[1]) for ink in found["inks"]) > 100

@@ -10,6 +10,7 @@ import pytest
 
 from catalog.sizes import builtin_catalog
 from scaling.aks.documents import read_pool
+from scaling.cli.comparison import on_the_sizes_used
 from scaling.cli.main import main
 from scaling.config.configuration import Configuration
 from scaling.model.commitments import Commitment, Rental
@@ -32,8 +33,10 @@ from tests.builders import A100, A100_X4, D8, NOW, RESOURCE_ID
 from tests.reports.browser import Page
 from tests.reports.scenes import gpu_cluster, poolcast, run_job, start_job
 from tests.rig import CLUSTER, Rig
+from tests.simulation.worlds import trace
 
 HOUR = 3600
+T4, V100 = "Standard_NC16as_T4_v3", "Standard_NC6s_v3"
 SEEDS = range(4)
 
 
@@ -192,6 +195,20 @@ def test_with_spot_the_saving_is_against_the_autoscaler_on_spot_and_spots_own_pa
         assert f"+${spot['lost']:.2f}, +{spot['jobs_evicted']} evictions" in text
 
 
+def test_the_wait_that_jobs_allow_is_shown_for_every_policy_as_the_price_of_the_saving(replay, tmp_path):
+    out = replay([("a", 0, HOUR, 4, "", "")], "--suppose-max-wait", "4h", "--suppose-movable")
+    for text in (out, Page((tmp_path / "replay.html").read_text(encoding="utf-8")).text):
+        assert "with jobs that may wait and jobs that may move" in text
+        assert " 0.0 min" not in text
+
+
+def test_stored_history_is_replayed_only_on_sizes_that_were_used():
+    groups = {"gpu": {"pools": ["gpu"], "vm_sizes": [T4, V100], "max_nodes": 1}}
+    published = Configuration.model_validate({"clusters": {"main": {"resource_id": RESOURCE_ID, "groups": groups}}})
+    narrowed = [on_the_sizes_used(published, "main", trace((0, 60), ran_on=size)) for size in (T4, "")]
+    assert [each.clusters["main"].groups["gpu"].vm_sizes for each in narrowed] == [(T4,), (T4, V100)]
+
+
 def test_the_savings_page_reads_alone(replay, tmp_path):
     replay([("a", 0, HOUR, 4, "", ""), ("b", 20, 30, 4, "", "")])
     text = Page((tmp_path / "replay.html").read_text(encoding="utf-8")).text
@@ -218,14 +235,16 @@ def only_spot():
 
 
 def sizes_without_pools():
-    """For a job of one GPU, the autoscaler would find less waste on the older and dearer size."""
-    return gpu_cluster(vm_sizes=[A100, "Standard_ND24rs"])
+    """The autoscaler would find less waste on the dearer size, if it had a pool of it."""
+    rig = Rig({"gpu": {"pools": ["gpu"], "vm_sizes": [T4, V100], "idle_time": "10m"}})
+    rig.add_pool("gpu", T4)
+    return rig
 
 
 @pytest.mark.parametrize("cluster", [only_spot, sizes_without_pools])
 def test_where_poolcast_changes_nothing_the_report_shows_about_no_saving(cluster, tmp_path):
     rig = cluster()
-    run_job(rig, minutes=60, cpus=20, memory="200Gi")
+    run_job(rig, minutes=60, cpus=4, memory="80Gi")
     rig.run(minutes=15)
     section = reported(rig, tmp_path).partition("Against the cluster autoscaler")[2].partition("Demand against")[0]
     shares = [float(share) for share in re.findall(r"([\d.]+)%", section)]

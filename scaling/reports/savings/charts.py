@@ -41,7 +41,7 @@ def overhead(outcomes: Mapping[str, ReplayOutcome]) -> Markup:
     parts = {
         "transit": ("booting and deleting", SKY),
         "idle": ("idle", PURPLE),
-        "stranded": ("unused room on busy nodes", GREY),
+        "stranded": ("unused room, or a higher price", GREY),
     }
     if any(outcome.lost for outcome in outcomes.values()):
         parts["lost"] = ("work lost to evictions", RED)

@@ -92,7 +92,7 @@ class Findings:
             (
                 step.lever.title if step.lever else f"{self.title}'s scaling",
                 dollars(step.change.after.cost),
-                difference(step.change),
+                difference(step.change) if round(step.change.saved, 2) else "no change",
                 _signed(step.change.added_wait_s / 60, "{:,.1f} min", digits=1),
                 _lost_work_added(step.change),
             )
@@ -136,9 +136,14 @@ class Findings:
         )
 
     def _meaning(self, step: Step) -> str:
+        before, after = step.change.before, step.change.after
         if step.lever:
-            moves = step.change.after.moves - step.change.before.moves
-            return f"{step.lever.meaning} That took {counted(moves, 'move')}." if moves > 0 else step.lever.meaning
+            sentences = [step.lever.meaning]
+            if after.moves > before.moves:
+                sentences.append(f"That took {counted(after.moves - before.moves, 'move')}.")
+            if after.late_share is not None and not step.lever.is_shared:
+                sentences.append(f"Of the jobs that may wait, {after.late_share:.1%} lost more time than they allow.")
+            return " ".join(sentences)
         return (
             f"{self.title} in place of the cluster autoscaler, choosing which nodes to buy and how long to keep them."
         )

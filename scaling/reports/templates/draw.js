@@ -68,6 +68,9 @@ function toScale({ unit, marks, headroom, ...scale }) {
     const all = marks.map(([value]) => ({ value }));
     scale.afterBuildTicks = (axis) => (axis.ticks = all.filter(({ value }) => axis.min <= value && value <= axis.max));
     Object.assign(scale.ticks, { callback: (value) => names.get(value), autoSkip: false });
+    // On a narrow chart, Chart.js gives each of several stacked axes too little width for its names.
+    const longest = Math.max(...marks.map(([, name]) => name.length));
+    if (scale.stack) scale.afterFit = (axis) => (axis.width = (longest + 2) * CHARACTER_PX);
   }
   if (headroom) {
     scale.bounds = "data";
