@@ -16,7 +16,7 @@ from scaling.cli.story import Storyteller, ending, job_lines
 from scaling.cli.tables import printable
 from scaling.sandbox.azurite import Azurite
 from scaling.sandbox.demo import Demo, open_demo
-from scaling.sandbox.scenery import CLUSTER, story_jobs, trace_jobs
+from scaling.sandbox.scenery import CLUSTER, built_in_story, story_of_trace
 
 _WIDTH = 79
 _OPENING = """\
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--jobs: should be at least 1, and goes with --trace")
     logging.getLogger("scaling.runtime").addHandler(logging.NullHandler())  # the narration says the same
     start = datetime.now(UTC).replace(microsecond=0)
-    jobs = trace_jobs(arguments.trace, arguments.jobs or 200, start) if arguments.trace else story_jobs(start)
+    story = story_of_trace(arguments.trace, arguments.jobs or 200, start) if arguments.trace else built_in_story(start)
 
     def show(text: str) -> None:
         print(text, file=sys.stderr if arguments.json else sys.stdout, flush=True)
@@ -53,10 +53,12 @@ def run(arguments: argparse.Namespace) -> int:
             show(textwrap.fill(printable(line), _WIDTH, initial_indent=margin, subsequent_indent=blank))
             margin = blank
 
-    with Azurite(progress=show) as azurite, open_demo(azurite.connection_string, jobs, start) as demo:
+    with Azurite(progress=show) as azurite, open_demo(azurite.connection_string, story, start) as demo:
         show(_OPENING)
         narrator = Storyteller(demo.tables, CLUSTER, say)
         for now in demo.play():
+            if demo.spot_has_just_returned:
+                say(now, "Azure has spot GPUs again. Poolcast finds that out only by asking.")
             for line in job_lines(demo.submitter.events):
                 say(now, line)
             narrator.catch_up(now)
@@ -74,6 +76,7 @@ def _summary(demo: Demo) -> dict[str, Any]:
         "jobs_finished": len(demo.submitter.finished),
         "jobs_killed": len(demo.submitter.killed),
         "jobs_evicted": len(demo.submitter.evicted),
+        "jobs_moved": demo.submitter.moves,
         "cost": round(sum(demo.costs().values()), 2),
         "nodes_left": len(demo.machines()),
         "decisions": [decision_fields(record) for record in demo.decisions()],

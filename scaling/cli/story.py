@@ -35,6 +35,10 @@ class Storyteller(Narrator):
                 return f"Poolcast asks for {nodes}{zone}:\n{offering.vm_size}, ${price:.2f} an hour{each}."
             case ActionKind.REMOVE:
                 return f"Poolcast gives back {nodes}: {offering.vm_size}, idle."
+            case ActionKind.HOLD:
+                return f"Poolcast holds {some_of(action.jobs, _MOST_NAMED)}:\n{action.reason}."
+            case ActionKind.MOVE:
+                return f"Poolcast moves {some_of(action.jobs, _MOST_NAMED)}:\n{action.reason}."
             case ActionKind.REPAIR:
                 return f"Poolcast resets pool {action.pool}, so that Azure does not deliver the failed nodes later."
         return None
@@ -54,12 +58,15 @@ def job_lines(events: Iterable[tuple[JobEvent, SimulatedJob]]) -> Iterator[str]:
         match event:
             case JobEvent.SUBMITTED:
                 yield f"{names} needs {_needs(first)}." if is_one else f"{names} need {_needs(first)} each."
+                yield from _allowances(jobs)
             case JobEvent.STARTED:
                 yield f"{names} starts." if is_one else f"{names} start."
             case JobEvent.FINISHED:
                 yield f"{names} finishes." if is_one else f"{names} finish."
             case JobEvent.EVICTED:
                 yield from map(_eviction, jobs)
+            case JobEvent.MOVED:
+                yield from (f"{job.id} saves its work, and stops." for job in jobs)
             case JobEvent.KILLED:
                 yield f"{names} {'is' if is_one else 'are'} KILLED: Poolcast removed a busy node."
 
@@ -77,6 +84,14 @@ def ending(demo: Demo) -> Iterator[str]:
 def _needs(job: SimulatedJob) -> str:
     what = counted(job.gpus, "GPU") if job.gpus else f"{counted(job.cpus, 'CPU')} and {_memory(job)}"
     return f"{job.nodes} nodes together, of {what} each" if job.nodes > 1 else what
+
+
+def _allowances(jobs: Iterable[SimulatedJob]) -> Iterator[str]:
+    for job in jobs:
+        if job.max_wait_s:
+            yield f"{job.id} may wait {lasting(timedelta(seconds=job.max_wait_s))} for a lower price."
+        if job.movable:
+            yield f"{job.id} may be moved to a cheaper node."
 
 
 def _memory(job: SimulatedJob) -> str:

@@ -1,9 +1,10 @@
 """Playing jobs through the whole sandbox, skipping the time in which nothing happens."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from catalog.sizes import builtin_catalog
@@ -12,10 +13,10 @@ from scaling.model.records import DecisionRecord
 from scaling.sandbox.aks import MachineView, SimulatedAks, Timings
 from scaling.sandbox.clock import SkippingClock
 from scaling.sandbox.sandbox import Sandbox, open_sandbox
-from scaling.sandbox.scenery import CLUSTER, SYSTEM_POOL, set_the_scene
+from scaling.sandbox.scenery import CLUSTER, SYSTEM_POOL, Story, set_spot_gpus, set_the_scene
 from scaling.sandbox.submitter import SimulatedJob, Submitter
 from scaling.store.decisions import Decisions
-from scaling.store.names import JOBS_QUEUE
+from scaling.store.names import ANSWERS_CONTAINER, JOBS_QUEUE
 
 # With nothing else to come, the demo gives up on jobs that still wait, or nodes that are still there, after this.
 _PATIENCE = timedelta(hours=2)
@@ -24,22 +25,26 @@ _LONGEST_SKIP = _HOUR
 # Nodes are usable when their operation ends, and nothing delivers a count late: fewer moments to stop at.
 _TIMINGS = Timings(boot=Timings().scale, gpu_boot=Timings().scale, reconcile=None)
 _TICK = timedelta(seconds=10)
+# How soon a submitter sees an answer.
+_POLL = timedelta(seconds=2)
 _NOTICE = timedelta(seconds=10)
 
 
 class Demo:
-    def __init__(self, sandbox: Sandbox, aks: SimulatedAks, clock: SkippingClock, jobs: Sequence[SimulatedJob]) -> None:
+    def __init__(self, sandbox: Sandbox, aks: SimulatedAks, clock: SkippingClock, story: Story) -> None:
         self._sandbox, self._aks, self._clock = sandbox, aks, clock
         self.tables = sandbox.app.storage.tables
-        self.submitter = Submitter(jobs, self._send)
-        self._jobs = len(jobs)
+        self.submitter = Submitter(story.jobs, self._send, partial(sandbox.app.storage.blobs.read, ANSWERS_CONTAINER))
+        self._jobs = len(story.jobs)
+        self._spot_returns_at = story.spot_gpus_from
+        self.spot_has_just_returned = False
         self._was_asked = False
         # A job's start or end waits for the timer. All other ticks would find nothing new, and are skipped.
         self._tick_at: datetime | None = None
 
     @property
     def jobs_submitted(self) -> int:
-        """A retry after an eviction is the same job."""
+        """A retry after an eviction or a move is the same job."""
         return self._jobs - len(self.submitter.future)
 
     def play(self) -> Iterator[datetime]:
@@ -49,6 +54,7 @@ class Demo:
             is_tick = self._tick_at is not None and self._tick_at <= now
             self._tick_at = None if is_tick else self._tick_at
             self._evict(now)
+            self._end_the_shortage(now)
             evicted = [change.name for change in self._aks.machine_changes() if change.cause == "eviction"]
             self.submitter.step(now, self.machines(), evicted)
             is_last_look = not (self._tick_at or self._sandbox.host.next_due() or self.submitter.running)
@@ -56,6 +62,10 @@ class Demo:
             yield now
             coming = [at for at in (self.submitter.next_event_at(), self._aks.next_event_at(), self._tick_at) if at]
             coming += [at for at, _ in self._evictions()]
+            if self._spot_returns_at:
+                coming.append(self._spot_returns_at)
+            if self.submitter.has_new_answer():
+                coming.append(now + _POLL)
             if self.submitter.is_done and not self.machines() and not coming:
                 return
             self._clock.skip_to(self._next_moment(now, coming))
@@ -78,6 +88,12 @@ class Demo:
                 # A machine is charged until now, and then let off from its deletion.
                 costs[change.priority] += (1 if change.kind == "created" else -1) * price * ((now - change.at) / _HOUR)
         return costs
+
+    def _end_the_shortage(self, now: datetime) -> None:
+        self.spot_has_just_returned = self._spot_returns_at is not None and self._spot_returns_at <= now
+        if self.spot_has_just_returned:
+            self._spot_returns_at = None
+            set_spot_gpus(self._aks, available=True)
 
     def _evictions(self) -> list[tuple[datetime, SimulatedJob]]:
         running = self.submitter.running
@@ -111,9 +127,13 @@ class Demo:
 
 
 @contextmanager
-def open_demo(connection_string: str, jobs: Sequence[SimulatedJob], start: datetime) -> Iterator[Demo]:
+def open_demo(connection_string: str, story: Story, start: datetime) -> Iterator[Demo]:
     clock = SkippingClock(start)
     aks = SimulatedAks(clock.now, timings=_TIMINGS)
-    priority = "spot" if any(job.evict_after for job in jobs) else "regular"
-    with open_sandbox(connection_string, aks, set_the_scene(aks, "5m", cpu_priorities=[priority]), clock) as sandbox:
-        yield Demo(sandbox, aks, clock, jobs)
+    if story.spot_gpus_from is None:
+        configuration = set_the_scene(aks, "5m")
+    else:
+        configuration = set_the_scene(aks, "5m", cpu_priorities=["spot"], gpu_priorities=["spot", "regular"])
+        set_spot_gpus(aks, available=False)
+    with open_sandbox(connection_string, aks, configuration, clock) as sandbox:
+        yield Demo(sandbox, aks, clock, story)

@@ -1,7 +1,7 @@
 """The cluster that the sandbox starts with, and the jobs that the demo plays on it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -30,7 +30,12 @@ clusters:
     kubernetes: false  # Its jobs are messages, and none is a pod.
     queue: {{job_resource_policy: gpu_proportional}}
     groups:
-      gpu: {{pools: [gpu], vm_sizes: {gpu_sizes}, max_nodes: 200, idle_time: {idle_time}}}
+      gpu:
+        pools: [gpu]
+        vm_sizes: {gpu_sizes}
+        priorities: {gpu_priorities}
+        max_nodes: 200
+        idle_time: {idle_time}
       cpu:
         template: {system_pool}
         vm_sizes: {cpu_sizes}
@@ -44,7 +49,12 @@ cloud:
 """
 
 
-def set_the_scene(aks: SimulatedAks, idle_time: str, cpu_priorities: Sequence[str] = ("regular",)) -> str:
+def set_the_scene(
+    aks: SimulatedAks,
+    idle_time: str,
+    cpu_priorities: Sequence[str] = ("regular",),
+    gpu_priorities: Sequence[str] = ("regular",),
+) -> str:
     """Makes a cluster whose GPU pool is in a full zone, and returns its configuration."""
     resource_id = aks.add_cluster(CLUSTER)
     aks.add_pool(CLUSTER, SYSTEM_POOL, "Standard_D4ds_v5", count=1, mode="System")
@@ -58,11 +68,26 @@ def set_the_scene(aks: SimulatedAks, idle_time: str, cpu_priorities: Sequence[st
         gpu_sizes=_GPU_SIZES + _OTHER_GPU_SIZES,
         cpu_sizes=_CPU_SIZES,
         cpu_priorities=list(cpu_priorities),
+        gpu_priorities=list(gpu_priorities),
         idle_time=idle_time,
     )
 
 
-def story_jobs(start: datetime) -> list[SimulatedJob]:
+def set_spot_gpus(aks: SimulatedAks, *, available: bool) -> None:
+    """In the zones that have GPUs at all."""
+    for size in _GPU_SIZES:
+        for zone in ("2", "3"):
+            aks.set_capacity(size, zone, None if available else 0, priority="spot")
+
+
+@dataclass(frozen=True, slots=True)
+class Story:
+    jobs: Sequence[SimulatedJob]
+    # There are no spot GPUs until then. With `None`, the cluster uses no spot at all.
+    spot_gpus_from: datetime | None = None
+
+
+def built_in_story(start: datetime) -> Story:
     def job(
         name: str, number: int, *, after: int, lasts: int, cpus: int, gib: int, gpus: int = 0, nodes: int = 1
     ) -> SimulatedJob:
@@ -75,21 +100,29 @@ def story_jobs(start: datetime) -> list[SimulatedJob]:
             memory_mib=gib * 1024,
             gpus=gpus,
             nodes=nodes,
+            spot=not gpus,
         )
 
+    def flexible(name: str, *, lasts: int) -> SimulatedJob:
+        on_a_gpu = job(name, 1, after=45, lasts=lasts, cpus=20, gib=180, gpus=1)
+        return replace(on_a_gpu, spot=True, states_runtime=True, checkpoint_every=timedelta(minutes=10))
+
     preprocess = job("preprocess", 1, after=0, lasts=12, cpus=12, gib=32)
-    return [
+    jobs = [
         replace(preprocess, checkpoint_every=timedelta(minutes=3), evict_after=timedelta(minutes=4)),
         *(job("finetune", number, after=1, lasts=15, cpus=20, gib=180, gpus=1) for number in (1, 2)),
         job("pretrain", 1, after=9, lasts=25, cpus=80, gib=720, gpus=4, nodes=2),
         *(job("evaluate", number, after=24, lasts=13, cpus=3, gib=8) for number in (1, 2, 3)),
+        replace(flexible("train", lasts=120), movable=True),
+        replace(flexible("sweep", lasts=30), max_wait_s=4 * 3600),
     ]
+    return Story(jobs, spot_gpus_from=start + timedelta(minutes=55))
 
 
-def trace_jobs(path: Path, most: int, start: datetime) -> list[SimulatedJob]:
+def story_of_trace(path: Path, most: int, start: datetime) -> Story:
     jobs = read_trace(path)[:most]
     first_s = min((job.submit_s for job in jobs), default=0)
-    return [
+    played = [
         SimulatedJob(
             id=str(job.job_id),
             name=job.name,
@@ -100,6 +133,9 @@ def trace_jobs(path: Path, most: int, start: datetime) -> list[SimulatedJob]:
             memory_mib=job.memory_mib,
             gpus=int(job.gpus),
             nodes=job.nodes,
+            max_wait_s=job.max_wait_s,
+            movable=job.movable,
         )
         for job in jobs
     ]
+    return Story(played)
