@@ -50,7 +50,11 @@ def run(arguments: argparse.Namespace) -> int:
         margin = f"{int((at - start).total_seconds() // 60):4d} min  "
         for line in text.split("\n"):
             blank = " " * len(margin)
-            show(textwrap.fill(printable(line), _WIDTH, initial_indent=margin, subsequent_indent=blank))
+            show(
+                textwrap.fill(
+                    printable(line), _WIDTH, initial_indent=margin, subsequent_indent=blank, break_on_hyphens=False
+                )
+            )
             margin = blank
 
     with Azurite(progress=show) as azurite, open_demo(azurite.connection_string, story, start) as demo:

@@ -28,10 +28,11 @@ class Narrator:
             for index, (action, outcome) in enumerate(record.actions):
                 if outcome.status is Status.DRY_RUN:
                     self._once((action,), record.at, f"dry run: would {action_line(action)}")
-                else:
+                elif (record.id, index) not in self._told:
+                    self._told.add((record.id, index))
                     text = self.action_text(action)
                     if text:
-                        self._once((record.id, index), record.at, text)
+                        self._say(record.at, text)
                 if outcome.status is Status.FAILED:
                     self._once((record.id, index, "failed"), now, self.failure_text(action, outcome))
             for result in record.results:
@@ -45,6 +46,7 @@ class Narrator:
             self._once((rejection,), rejection.at, f"rejected: {rejection.reason}")
 
     def action_text(self, action: Action) -> str | None:
+        """It is asked once of each action, in order."""
         return action_line(action)
 
     def failure_text(self, action: Action, outcome: Outcome) -> str:

@@ -23,6 +23,9 @@ class Storyteller(Narrator):
     """Leaves out the steps that cost and save nothing, and the reasons and notes, which `--json` has."""
 
     tells_notes = False
+    # The size and priority of the last request, which one in another zone need not repeat.
+    _last_asked_for: tuple[str, Priority] | None = None
+    _has_told_of_a_repair = False
 
     def action_text(self, action: Action) -> str | None:
         offering = action.offering
@@ -31,21 +34,25 @@ class Storyteller(Narrator):
             case ActionKind.SCALE_UP:
                 price = offering.price_per_hour(builtin_catalog().require(offering.vm_size))
                 zone = f" in zone {offering.zone}" if offering.zone else ""
+                if self._last_asked_for == (offering.vm_size, offering.priority):
+                    return f"Poolcast asks for {nodes}{zone or ' in any zone'}."
+                self._last_asked_for = offering.vm_size, offering.priority
                 each = " each" if action.count > 1 else ""
                 return f"Poolcast asks for {nodes}{zone}:\n{offering.vm_size}, ${price:.2f} an hour{each}."
             case ActionKind.REMOVE:
                 return f"Poolcast gives back {nodes}: {offering.vm_size}, idle."
-            case ActionKind.HOLD:
-                return f"Poolcast holds {some_of(action.jobs, _MOST_NAMED)}:\n{action.reason}."
-            case ActionKind.MOVE:
-                return f"Poolcast moves {some_of(action.jobs, _MOST_NAMED)}:\n{action.reason}."
-            case ActionKind.REPAIR:
+            case ActionKind.HOLD | ActionKind.MOVE:
+                deed = "holds" if action.kind is ActionKind.HOLD else "moves"
+                return f'Poolcast {deed} {some_of(action.jobs, _MOST_NAMED)}, and says why:\n"{action.reason}".'
+            case ActionKind.REPAIR if not self._has_told_of_a_repair:
+                self._has_told_of_a_repair = True
                 return f"Poolcast resets pool {action.pool}, so that Azure does not deliver the failed nodes later."
         return None
 
     def failure_text(self, action: Action, outcome: Outcome) -> str:
-        if action.kind is ActionKind.SCALE_UP and action.offering.zone:
-            return f"The request in zone {action.offering.zone} failed: {outcome.error_code}."
+        if action.kind is ActionKind.SCALE_UP:
+            zone = f" in zone {action.offering.zone}" if action.offering.zone else ""
+            return f"The request{zone} failed: {outcome.error_code}."
         return super().failure_text(action, outcome)
 
 

@@ -105,7 +105,7 @@ def built_in_story(start: datetime) -> Story:
 
     def flexible(name: str, *, lasts: int) -> SimulatedJob:
         on_a_gpu = job(name, 1, after=45, lasts=lasts, cpus=20, gib=180, gpus=1)
-        return replace(on_a_gpu, spot=True, states_runtime=True, checkpoint_every=timedelta(minutes=10))
+        return replace(on_a_gpu, spot=True, checkpoint_every=timedelta(minutes=10))
 
     preprocess = job("preprocess", 1, after=0, lasts=12, cpus=12, gib=32)
     jobs = [

@@ -49,8 +49,6 @@ class SimulatedJob:
     spot: bool = True
     max_wait_s: float | None = None
     movable: bool = False
-    # Whether its submitter says how long it will run.
-    states_runtime: bool = False
     # The demo has Azure evict its node, if that is spot, once it has run for this long.
     evict_after: timedelta | None = None
     # What it had checkpointed when it was evicted.
@@ -69,8 +67,6 @@ class SimulatedJob:
         fields |= {"cpus": self.cpus, "memory": round(self.memory_mib * MIB), "gpus": self.gpus}
         if self.checkpoint_every:
             fields["checkpoint_s"] = self.checkpoint_every.total_seconds()
-        if self.states_runtime:
-            fields["expected_runtime_s"] = self.runtime.total_seconds()
         if self.max_wait_s is not None:
             fields["max_wait_s"] = self.max_wait_s
         if self.movable:

@@ -36,18 +36,27 @@ def check_the_ending(output, jobs, evictions=0):
     assert result["jobs_evicted"] == evictions
 
 
-def test_the_story_ends_with_every_job_finished_after_a_full_zone_and_an_eviction(capsys):
+def test_the_story_ends_with_every_job_finished_after_a_full_zone_an_eviction_a_hold_and_a_move(capsys):
     assert main(["demo", "--json"]) == 0
     out, progress = capsys.readouterr()
-    check_the_ending(out, 7, evictions=1)
+    check_the_ending(out, 9, evictions=1)
     assert "failed: ZonalAllocationFailed" in progress
     assert "Azure evicts the spot node under preprocess-1" in progress
+    actions = [action for decision in json.loads(out)["decisions"] for action in decision["actions"]]
+    steered = [(each["kind"], *each["jobs"]) for each in actions if each["kind"] in ("hold", "move")]
+    assert ("hold", "sweep-1") in steered
+    assert [each for each in steered if each[0] == "move"] == [("move", "train-1")]
+    assert json.loads(out)["jobs_moved"] == 1
+    assert "Poolcast holds sweep-1" in progress
+    assert "$0.68 against $3.67" in " ".join(progress.split())
+    assert progress.count("train-1 starts") == 2
     lines = progress.splitlines()
     assert max(map(len, lines)) < 80
     assert lines[-1].startswith(f"The nodes cost ${json.loads(out)['cost']:.2f} ")
-    # Each GPU node boots for 3 minutes, works, and idles for 5. The rest is spot, and the time that a removal takes.
-    on_gpus = (2 * 3.673 * 23 + 2 * 14.692 * 33) / 60
-    assert on_gpus < json.loads(out)["cost"] < on_gpus + 2
+    # Each regular GPU node boots for 3 minutes, works, and idles for 5. The last two jobs take 150 minutes, and would
+    # cost over $9 on such nodes. The rest is a spot CPU node, and the time that a removal takes.
+    at_least = (2 * 3.673 * 23 + 2 * 14.692 * 33 + 0.679 * 150) / 60
+    assert at_least < json.loads(out)["cost"] < at_least + 5
 
 
 def test_real_gpu_jobs_end_the_same_way(capsys):

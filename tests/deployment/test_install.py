@@ -37,6 +37,6 @@ def test_a_wheel_built_from_a_git_url_has_the_whole_command(tmp_path):
         return json.loads(run(home / "bin/poolcast", *words, "--json", cwd=examples))
 
     assert run(home / "bin/python", "-c", "import scaling; print(scaling.__file__)", cwd=tmp_path).startswith(str(home))
-    assert poolcast("demo")["jobs_finished"] == 7
+    assert poolcast("demo")["jobs_finished"] == 9
     assert poolcast("plan", "what-if.json")["start"]
     assert poolcast("replay", next((ROOT / "examples/traces").glob("*.csv")).relative_to(ROOT / "examples"))["cost"] > 0
