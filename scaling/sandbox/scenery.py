@@ -113,7 +113,7 @@ def built_in_story(start: datetime) -> Story:
         *(job("finetune", number, after=1, lasts=15, cpus=20, gib=180, gpus=1) for number in (1, 2)),
         job("pretrain", 1, after=9, lasts=25, cpus=80, gib=720, gpus=4, nodes=2),
         *(job("evaluate", number, after=24, lasts=13, cpus=3, gib=8) for number in (1, 2, 3)),
-        replace(flexible("train", lasts=120), movable=True),
+        replace(flexible("train", lasts=360), movable=True),
         replace(flexible("sweep", lasts=30), max_wait_s=4 * 3600),
     ]
     return Story(jobs, spot_gpus_from=start + timedelta(minutes=55))

@@ -49,14 +49,14 @@ def test_the_story_ends_with_every_job_finished_after_a_full_zone_an_eviction_a_
     assert json.loads(out)["jobs_moved"] == 1
     assert "Poolcast holds sweep-1" in progress
     assert "$0.68 against $3.67" in " ".join(progress.split())
-    assert progress.count("train-1 starts") == 2
+    assert progress.count(" train-1 starts") == 2
     lines = progress.splitlines()
     assert max(map(len, lines)) < 80
     assert lines[-1].startswith(f"The nodes cost ${json.loads(out)['cost']:.2f} ")
-    # Each regular GPU node boots for 3 minutes, works, and idles for 5. The last two jobs take 150 minutes, and would
-    # cost over $9 on such nodes. The rest is a spot CPU node, and the time that a removal takes.
-    at_least = (2 * 3.673 * 23 + 2 * 14.692 * 33 + 0.679 * 150) / 60
-    assert at_least < json.loads(out)["cost"] < at_least + 5
+    # Each regular GPU node boots for 3 minutes, works, and idles for 5. The last two jobs take 390 minutes, of which at
+    # most half should be at $3 an hour above the price of spot.
+    at_least = (2 * 3.673 * 23 + 2 * 14.692 * 33 + 0.679 * 390) / 60
+    assert at_least < json.loads(out)["cost"] < at_least + 3 * 195 / 60
 
 
 def test_real_gpu_jobs_end_the_same_way(capsys):
