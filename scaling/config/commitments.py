@@ -16,11 +16,11 @@ MAX_COMMITMENTS = 100
 _SAME_MEMORY_WITHIN = 1.25
 
 
-def _no_number(value: Any) -> Any:
-    """pydantic would take a number for seconds since 1970."""
-    if isinstance(value, int | float) or (isinstance(value, str) and value.isdigit()):
-        raise ValueError("should be a date such as 2027-03-01")
-    return value
+def _written_as_a_date(value: Any) -> Any:
+    """pydantic would take a number for seconds since 1970, and its errors do not give the form."""
+    if value is None or isinstance(value, date) or re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)):
+        return value
+    raise ValueError("should be a date such as 2027-03-01")
 
 
 def _not_a_share(percent: float) -> float:
@@ -29,7 +29,7 @@ def _not_a_share(percent: float) -> float:
     return percent
 
 
-_Day = Annotated[date, BeforeValidator(_no_number)]
+_Day = Annotated[date, BeforeValidator(_written_as_a_date)]
 _Percent = Annotated[Amount, Field(lt=100), AfterValidator(_not_a_share)]
 _Region = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9 ]{1,39}$"), AfterValidator(normalise_region)]
 

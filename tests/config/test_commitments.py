@@ -70,6 +70,7 @@ def test_nothing_is_used_twice_or_left_while_it_is_wanted_in_any_order():
         (f"reservations: {{r: {{vm_size: {A100[:-1]}, region: eastus2, nodes: 1}}}}", f"r.vm_size: .* mean {A100}"),
         (f"reservations: {{r: {{vm_size: {A100}, nodes: 1}}}}", "r.region: Field required"),
         (PLAN.format("9, ends: 2027"), "should be a date"),
+        (PLAN.format("9, ends: 01/02/2027"), "should be a date such as"),
         (PLAN.format(0.168), "write 16.8"),
         (PLAN.format(100), "less than 100"),
         (PLAN.format("9, discount_percent_by_size: {x: 9}"), "unknown VM size"),
