@@ -15,6 +15,7 @@ from scaling.cli.decisions import action_fields, count_of, result_lines
 from scaling.cli.tables import warn, wrapped
 from scaling.config.configuration import Configuration, read_configuration
 from scaling.config.kubernetes import DUMP_COMMAND
+from scaling.config.policy import Policy
 from scaling.controller.cycle import take_in
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state import State
@@ -22,7 +23,7 @@ from scaling.model.decision import ActionKind, Decision, Note, SchedulingStatus
 from scaling.model.snapshot import Snapshot
 from scaling.planner import plan
 from scaling.planner.wording import counted, noun_for
-from scaling.reports.actions import deed
+from scaling.reports.actions import deed, hourly_change
 from scaling.reports.phrases import dollars, listed
 from scaling.simulation.journal import MemoryJournal
 
@@ -90,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
     decision = plan(snapshot, policy)
     seconds = time.perf_counter() - began
     decision = replace(decision, notes=(*decision.notes, *notes))
-    print(json.dumps(_document(decision, seconds), indent=2) if arguments.json else _text(decision, snapshot))
+    print(json.dumps(_document(decision, seconds), indent=2) if arguments.json else _text(decision, snapshot, policy))
     return 0
 
 
@@ -130,7 +131,7 @@ def _document(decision: Decision, seconds: float) -> dict[str, Any]:
     }
 
 
-def _text(decision: Decision, snapshot: Snapshot) -> str:
+def _text(decision: Decision, snapshot: Snapshot, policy: Policy) -> str:
     nouns = {job.id: noun_for([job]) for job in snapshot.jobs}
     stuck = [result for result in decision.results if result.status.is_stuck]
     waiting = [result for result in decision.results if result.status in _UNTROUBLED]
@@ -138,7 +139,7 @@ def _text(decision: Decision, snapshot: Snapshot) -> str:
         outcome = f"{count_of(stuck, nouns)} would get no node."
     else:
         outcome = "Nothing is stuck." if decision.results else "No pod or job is waiting for a node."
-    lines = [wrapped(f"Poolcast would {_changes(decision, snapshot)}. {outcome}"), *result_lines(stuck, nouns)]
+    lines = [wrapped(f"Poolcast would {_changes(decision, snapshot, policy)}. {outcome}"), *result_lines(stuck, nouns)]
     if decision.actions:
         lines += ["", "It would:"]
         for action in decision.actions:
@@ -149,15 +150,11 @@ def _text(decision: Decision, snapshot: Snapshot) -> str:
     return "\n".join(lines)
 
 
-def _changes(decision: Decision, snapshot: Snapshot) -> str:
+def _changes(decision: Decision, snapshot: Snapshot, policy: Policy) -> str:
     """As in "add 3 nodes and remove 1 node, for $10.12 an hour more"."""
-    nodes, more_per_hour = Counter[ActionKind](), 0.0
+    nodes, more_per_hour = Counter[ActionKind](), hourly_change(decision.actions, snapshot, policy)
     for action in decision.actions:
         nodes[action.kind] += action.count or len(action.nodes)
-        size = snapshot.sizes.get(action.offering.vm_size)
-        if size:
-            sign = -1 if action.kind is ActionKind.REMOVE else 1
-            more_per_hour += sign * action.count * action.offering.price_per_hour(size)
     changes = listed([f"{verb} {counted(nodes[kind], 'node')}" for kind, verb in _VERBS.items() if nodes[kind]])
     cost = f", for {dollars(abs(more_per_hour))} an hour {'more' if more_per_hour > 0 else 'less'}"
     return (changes or "add and remove no nodes") + (cost if round(more_per_hour, 2) else "")

@@ -1,7 +1,15 @@
 """An action and how it went, in a sentence."""
 
+from collections import Counter
+from collections.abc import Iterable
+
+from scaling.config.policy import Policy
+from scaling.model.commitments import Rental, added_up, in_force, match
 from scaling.model.decision import Action, ActionKind
+from scaling.model.pools import Priority
 from scaling.model.records import Outcome, Status
+from scaling.model.snapshot import Snapshot
+from scaling.planner.provisioning.commitments import rentals_of
 from scaling.planner.wording import counted, some_of
 
 _MAX_DETAIL_LENGTH = 300
@@ -49,3 +57,24 @@ def ending(outcome: Outcome) -> str:
         outcome.detail if len(outcome.detail) <= _MAX_DETAIL_LENGTH else f"{outcome.detail[:_MAX_DETAIL_LENGTH]} [cut]"
     )
     return f"{_ENDINGS[outcome.status]}{code}{f': {detail}' if detail else ''}".removesuffix(".") + "."
+
+
+def hourly_change(actions: Iterable[Action], snapshot: Snapshot, policy: Policy) -> float:
+    """What the nodes that these add and remove do to the bill, in dollars an hour beyond commitments."""
+    running = rentals_of(snapshot, policy, Counter(node.pool for node in snapshot.nodes))
+    before, changes, on_spot = [*running, *snapshot.rented_elsewhere], [], 0.0
+    for action in actions:
+        size = snapshot.sizes.get(action.offering.vm_size)
+        if size is None or action.kind not in (ActionKind.SCALE_UP, ActionKind.REMOVE):
+            continue
+        vms = action.count if action.kind is ActionKind.SCALE_UP else -action.count
+        if action.offering.priority is Priority.SPOT:
+            on_spot += vms * action.offering.price_per_hour(size)
+        else:
+            changes.append(Rental(snapshot.region, size.name, size.price_per_hour, vms, action.pool, action.group))
+
+    def paid_for(rentals: Iterable[Rental]) -> float:
+        matches = match(in_force(policy.commitments, snapshot.now), added_up(rentals))
+        return sum(each.uncovered_vms * each.rental.price_per_hour for each in matches)
+
+    return on_spot + paid_for([*before, *changes]) - paid_for(before)

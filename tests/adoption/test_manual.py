@@ -20,7 +20,7 @@ SECTIONS = {
     "Group": ["A group", "Limits"],
     "ScheduledMinimum": ["Scheduled minimums"],
     "QueueSettings": ["Queue"],
-    "Team": ["Limits"],
+    "Team": ["Limits", "A group"],
     "Timing": ["Timing"],
     "Price": ["Prices"],
     "ReservedVms": ["Commitments"],

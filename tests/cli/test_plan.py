@@ -143,3 +143,15 @@ def test_the_text_sums_up_first_and_then_says_which_pods_are_stuck_and_what_woul
     assert "What would help" in stuck
     assert actions.startswith("It would: ask pool gpu for 3 nodes of Standard_NC24ads_A100_v4")
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_nodes_that_are_paid_for_add_nothing_to_the_bill(tmp_path, capsys):
+    size = {"name": "Standard_NC24ads_A100_v4", "cpus": 24, "memory_mib": 225280, "gpus": 1, "price_per_hour": 4}
+    (tmp_path / "what-if.json").write_text(json.dumps({"sizes": [size], "pending": [{"count": 5, "gpus": 1}]}))
+    (tmp_path / "poolcast.yaml").write_text(
+        f"reservations: {{r: {{vm_size: {size['name']}, region: westus3, nodes: 4}}}}"
+    )
+    assert main(["plan", str(tmp_path / "what-if.json"), "--config", str(tmp_path / "poolcast.yaml")]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert "add 5 nodes, for $4.00 an hour more" in said
+    assert "5 nodes at $4.00 an hour each, 4 paid for by commitments" in said

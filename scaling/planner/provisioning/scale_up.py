@@ -171,9 +171,19 @@ def request_scale_ups(context: PlanContext) -> None:
         purposes = some_of((purchase.purpose for purchase in purchases), 3, "; ")
         step = f", the first step of {wanted}" if count < wanted else ""
         each = " each" if count > 1 else ""
-        reason = f"{counted(count, 'node')}{step} at ${option.price_per_hour:.2f} an hour{each}, for {purposes}"
+        covered = min(_bought_covered(context, option), count)
+        paid_for = f", {covered} paid for by commitments" if covered else ""
+        reason = (
+            f"{counted(count, 'node')}{step} at ${option.price_per_hour:.2f} an hour{each}{paid_for}, for {purposes}"
+        )
         reason += next((f"; {purchase.remark}" for purchase in purchases if purchase.remark), "")
         context.act(ActionKind.SCALE_UP, option, reason + _passed_over(context, option), count=count, target=target)
+
+
+def _bought_covered(context: PlanContext, option: NodeOption) -> int:
+    if not context.cluster.commitments.could_cover(option):
+        return 0
+    return sum(sim_node.is_covered for sim_node in context.cluster.new_nodes if sim_node.option is option)
 
 
 def _first_step(purchases: Mapping[Purchase, int], step: int) -> int:

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from scaling.config.policy import Policy
 from scaling.model.decision import Action, ActionKind
 from scaling.model.jobs import JobLocation
 from scaling.model.nodes import NodeState
 from scaling.model.snapshot import Snapshot
 from scaling.planner.wording import counted, noun_for, some_of
-from scaling.reports.actions import deed, ending
+from scaling.reports.actions import deed, ending, hourly_change
 from scaling.reports.phrases import clock_time, dollars, listed, needs, scope_of, time_and_distance
 from scaling.reports.view import ClusterView
 from scaling.runtime.journal import DecisionInputs, inputs_blob
@@ -37,7 +38,7 @@ def about_decision(view: ClusterView, identifier: str) -> list[str]:
     else:
         sentences.append(f"What it saw {absence}." if record.actions else "It changed nothing.")
     for action, outcome in record.actions:
-        saving = _saving(action, grounds.snapshot) if grounds else ""
+        saving = _saving(action, grounds.snapshot, grounds.policy) if grounds else ""
         sentences.append(f"It decided to {deed(action)}{saving}: {action.reason}. {ending(outcome)}")
     said = [f"For {some_of(each.jobs)}: {each.reason}." for each in record.results]
     said += [f"It noted: {note.subject} {note.text}." for note in record.notes]
@@ -77,9 +78,9 @@ def _what_it_saw(grounds: DecisionInputs) -> Iterator[str]:
         yield f"It could remove nothing: {some_of(snapshot.unknown)}."
 
 
-def _saving(action: Action, snapshot: Snapshot) -> str:
+def _saving(action: Action, snapshot: Snapshot, policy: Policy) -> str:
     """A scale-up's own reason has its price."""
     size = snapshot.sizes.get(action.offering.vm_size)
     if size is None or action.kind is not ActionKind.REMOVE:
         return ""
-    return f", saving {dollars(action.offering.price_per_hour(size) * action.count)} an hour"
+    return f", saving {dollars(abs(hourly_change([action], snapshot, policy)))} an hour"
