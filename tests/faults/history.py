@@ -25,6 +25,7 @@ from tests.faults.promises import MAX_NODES, Promises
 from tests.faults.replacing import Replacing
 from tests.faults.spend import Spend
 from tests.faults.steering import Steering
+from tests.faults.submitters import WaitingSubmitters
 from tests.faults.world import CHECKPOINT_S, LARGE, World
 from tests.rig import CLUSTER
 
@@ -118,6 +119,9 @@ class History:
         self.replacing = Replacing(self, MAX_NODES)
         self.steering = Steering(self)
         self.world.around_steering, self.world.on_move = self._around_steering, self.steering.note_move
+        self.submitters = WaitingSubmitters(self, self._send)
+        if not with_scheduler:
+            self.world.before_scheduling, self.world.on_eviction = self.submitters.look, self.submitters.take_eviction
         # The pools on which somebody else has begun an operation.
         self.touched = set()
         self.sent, self.delays = [], cycle([0])
@@ -160,12 +164,19 @@ class History:
             self.rig.memory.around = around
 
     def _report(self, job, event, **fields):
-        if not self.with_scheduler:
-            fields |= {"at": self.rig.now.isoformat()} if self.dated else {}
-            message = _JobMessage(json.dumps({"event": event, "job_id": job.job_id, **fields}))
-            message.inserted_at = self.rig.now.replace(microsecond=0)
-            self.sent.append(message)
-            self.resend(message)
+        if self.with_scheduler:
+            return
+        if event == "submitted" and job.means:
+            self.submitters.request(job, fields)
+        else:
+            self._send({"event": event, "job_id": job.job_id, **fields})
+
+    def _send(self, fields):
+        dated = {**fields, "at": self.rig.now} if self.dated else fields
+        message = _JobMessage(json.dumps(dated, default=datetime.isoformat))
+        message.inserted_at = self.rig.now.replace(microsecond=0)
+        self.sent.append(message)
+        self.resend(message)
 
     def resend(self, text):
         self.rig.memory.put(names.JOBS_QUEUE, text, self.rig.now + timedelta(seconds=next(self.delays)))
@@ -178,6 +189,9 @@ class History:
         if self.races and call == "write" and self._has_a_closed_node():
             race, self.races = self.races, None
             self._run_race(race)
+        # Any answer to a submitter stands for the placement that a fault awaits.
+        if self.steering_fault and call == "swap":
+            self._spring_steering_fault()
         self.writes_made += writes
         self.countdown -= writes
         fault = self.fault if writes and self.countdown <= 0 else None
@@ -192,12 +206,15 @@ class History:
     def _around_steering(self, action):
         self.steering.check(action)
         if self.steering_fault and self.steering_fault[0] is action.kind:
-            (_, fault, after), self.steering_fault = self.steering_fault, None
-            if fault == "eviction":
-                self.evict_all_spot_nodes()
-            else:
-                self.fault, self.countdown, self.after_write = fault, 1, after
+            self._spring_steering_fault()
         return self.around("scheduler", True)
+
+    def _spring_steering_fault(self):
+        (_, fault, after), self.steering_fault = self.steering_fault, None
+        if fault == "eviction":
+            self.evict_all_spot_nodes()
+        else:
+            self.fault, self.countdown, self.after_write = fault, 1, after
 
     def evict_all_spot_nodes(self):
         for machine in self.rig.machines():
@@ -354,6 +371,8 @@ class History:
         """Whether Poolcast can read, store and act."""
         rig = self.rig
         is_struck = self.fault or self.steering_fault or self.world.is_down or rig.app_clock.error
+        # A job whose message is still on its way cannot be answered.
+        is_struck = is_struck or any(due > rig.now for due, _, _ in rig.memory.messages[names.JOBS_QUEUE])
         return not (is_struck or rig.state.pools.aks_error or rig.state.status_view.halted)
 
     def _check_the_records(self):

@@ -86,7 +86,10 @@ def script(number):
     steers = number % 20 in (0, 2, 8, 14) or number % 100 == 49
     if steers:
         settings["allowances"] = [draw(_ALLOWANCES) for _ in range(3)]
-        settings["with_scheduler"] = True
+        # In a quarter of them, submitters wait for answers. Such a job can be held again until it starts.
+        settings["with_scheduler"] = number % 20 != 14
+        for allowance in () if settings["with_scheduler"] else settings["allowances"]:
+            allowance["means"] = allowance["means"] and Means.CHECK
         settings["spot"] |= random.random() < 0.8
     always, possible = _kinds_of_step(settings)
     # Swarm testing: a history that has only some kinds of step goes deeper into each of them.

@@ -73,7 +73,6 @@ class Steering:
     def check_that_each_job_ran_once(self):
         """An eviction or a move costs a steered job time, and never its end."""
         finished = Counter(run.id for run in self._world.ended if run.ending is Ending.FINISHED)
-        for job in self._world.submitted:
-            assert not job.means or finished[job.job_id] == 1, (
-                f"holds: {job.job_id} finished {finished[job.job_id]} times"
-            )
+        submitted = Counter(job.job_id for job in self._world.submitted if job.means)
+        for job_id, times in submitted.items():
+            assert finished[job_id] == times, f"holds: {job_id} finished {finished[job_id]} times, and not {times}"

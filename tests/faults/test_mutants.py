@@ -24,6 +24,7 @@ from scaling.simulation.source import SimulatedSource
 from scaling.store.runs import Runs
 from scaling.store.summaries import Summaries
 from scaling.workloads.merge import Workloads
+from scaling.workloads.queue.answering import Answering
 from scaling.workloads.queue.reading import Reading
 from tests.faults import promises
 from tests.faults.history import History
@@ -324,3 +325,8 @@ def test_if_failures_stop_no_purchase_a_bad_driver_costs_node_after_node(monkeyp
     monkeypatch.setattr(Outbreaks, "current", lambda self, now: ())
     with pytest.raises(AssertionError, match=r"replacing: .* new nodes of solo have failed"):
         jobs_come_under_a_bad_driver()
+
+
+def test_if_admissions_are_not_written_while_holds_are_renewed_a_submitter_waits_for_ever(monkeypatch):
+    monkeypatch.setattr(Answering, "steer", lambda *_: {})
+    assert_caught("is held past its time|promise 6", with_scheduler=False, step="a_placement_goes_wrong")

@@ -77,6 +77,8 @@ class World(SimulatedSource):
         self.allowances = repeat({})
         # These let a history check, and strike, each hold, admission and move.
         self.around_steering, self.on_move = lambda action: nullcontext(), lambda job_id: None
+        # With messages alone, these let submitters act on their answers, and submit an evicted job again.
+        self.before_scheduling, self.on_eviction = lambda: None, lambda job: None
         self.cordons_new_nodes = False
         # With a bad driver, every node that joins is broken. These are the groups of those that have, since it came.
         self.has_bad_driver, self.born_broken = False, []
@@ -154,6 +156,7 @@ class World(SimulatedSource):
         self._follow_machines()
         for run in scheduler.advance(scheduler.now):
             self.report(run.job, "finished")
+        self.before_scheduling()
         if not scheduler.waiting:
             return
         nodes = [node for node in scheduler.nodes.values() if node.ready]
@@ -193,6 +196,7 @@ class World(SimulatedSource):
                 assert lost <= self._taken_by_azure(), f"promise 1: {run.job.job_id} was killed with {lost}"
                 ran_s = min(self.scheduler.now, run.end_s - 1) - run.started_s
                 self.scheduler.requeue(run, ran_s // CHECKPOINT_S * CHECKPOINT_S)
+                self.on_eviction(run.job)
 
     def _on_steer(self, steer, job_id, _destination):
         if steer == "move":
