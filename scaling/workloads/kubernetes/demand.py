@@ -24,7 +24,7 @@ from scaling.workloads.kubernetes.gangs import (
 )
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.occupancy import Room
-from scaling.workloads.kubernetes.pod_jobs import PodJobs, eviction_notice_for
+from scaling.workloads.kubernetes.pod_jobs import PodJobs, brief_refusal, eviction_notice_for
 from scaling.workloads.kubernetes.pods import DEFAULT_SCHEDULER, Pod, PodLike
 from scaling.workloads.kubernetes.reservations import RoomReservations
 from scaling.workloads.kubernetes.shapes import PodShapes
@@ -33,7 +33,6 @@ from scaling.workloads.kubernetes.volcano_queues import within_queues
 SOURCE = POD_SOURCE
 # How long another scheduler may take to look at a pod before it is taken to be absent.
 _SCHEDULER_PATIENCE = timedelta(minutes=2)
-_MAX_REFUSAL_LENGTH = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,8 +230,7 @@ class Demand:
             obstacle = f"waits for the scheduler {pod.scheduler}, which has not said that it lacks a node"
         elif not obstacle and "unbound immediate PersistentVolumeClaims" in (pod.refusal or ""):
             obstacle = "has a volume claim that is not bound, and no new node would bind it"
-        refusal = refusal and refusal.partition(" preemption: ")[0][:_MAX_REFUSAL_LENGTH]
-        return replace(job, obstacle=obstacle, refusal=refusal)
+        return replace(job, obstacle=obstacle, refusal=brief_refusal(refusal))
 
 
 def _without_free_waiting(job: Job) -> Job:

@@ -27,6 +27,7 @@ def list_gang_objects(inventory: ClusterObjects, list_if_installed: Callable[...
         try:
             list_if_installed(path, kind, labels=JOBSET_NAME if kind is BatchJob else "")
         except RefusedError as error:
+            inventory.gangs.kueue.lacks_workloads |= kind is KueueWorkload
             # A role that lacks one of these kinds must not cost other pods their nodes.
             if error.status == HTTPStatus.FORBIDDEN:
                 forbidden.append(_resource_at(path))

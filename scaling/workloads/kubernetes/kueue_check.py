@@ -27,6 +27,7 @@ from scaling.workloads.kubernetes.moved_pods import MovedPod
 from scaling.workloads.kubernetes.occupancy import Room
 from scaling.workloads.kubernetes.provisioning import MAX_ANSWERS_A_CYCLE, MAX_MESSAGE_LENGTH, OF_ONE_OBJECT
 from scaling.workloads.kubernetes.turns import in_turns
+from scaling.workloads.source import SourceError
 
 # Of checks whose state stays as it is. Kueue repeats each on the job, as an event.
 MAX_MESSAGES_A_CYCLE = 25
@@ -50,7 +51,7 @@ class KueueCheck:
     ) -> None:
         """The pods that it moves are added to `moves`, so that their runs are not taken to have finished."""
         self._api, self._kueue, self._standings, self._rooms, self._moves = api, kueue, standings, rooms, moves
-        self._by_job = {job.id: standing for standing in standings for job in standing.jobs.values()}
+        self._by_job = {job.id: each for each in standings for job in each.jobs.values() if job.steering}
         self._by_job |= {pod: standing for standing in standings for pod in standing.running_pods}
         # The Workloads whose state has been set since the reading.
         self._answered: set[str] = set()
@@ -78,6 +79,8 @@ class KueueCheck:
         held = [each for each in self._standings if self._state_of(each.workload) == "Pending"]
         due = [(each.workload, "Ready", "let through unsteered: Poolcast holds no job now") for each in held]
         self._set_each(_in_turns(due, now), now, still_ours)
+        if self._kueue.our_checks and self._kueue.lacks_workloads:
+            raise SourceError("Kueue's Workloads could not be listed, so those that wait for our check still do")
         return [job for each in held if each.workload.metadata.id in self._answered for job in each.job_ids]
 
     def tell(self, results: Mapping[str, SchedulingResult], now: datetime, still_ours: Callable[[], None]) -> None:
@@ -108,7 +111,7 @@ class KueueCheck:
                 raise _NotSteeredError("its Workload cannot be moved, or not without pods that are to stay")
         elif standing.running_pods:
             raise _NotSteeredError("it is running")
-        if workload.metadata.id in self._answered or stage is Stage.LAST_ATTEMPT_ENDING:
+        if workload.metadata.id in self._answered:
             return
         if stage is Stage.HELD and action.kind is ActionKind.HOLD:
             return

@@ -4,7 +4,7 @@
 |-----------|-----------------------------------------------------|------------------------------------------------|
 | Pending   | cannot be read, bought for or steered               | let through                                    |
 | Pending   | waits for another check too                         | no demand yet: its nodes would stand idle      |
-| Pending   | has pods of its last attempt that are still ending  | a held job, whose admission has to wait        |
+| Pending   | has pods of its last attempt that are still ending  | a job that keeps its room, but is not steered  |
 | Pending   | any other                                           | a held job                                     |
 | Ready     | lacks some of its pods                              | a booking, for `booking_time`                  |
 | Ready     | still waits for another check after that            | put back to Pending                            |
@@ -36,7 +36,7 @@ from scaling.workloads.kubernetes.kueue_moves import KueueMoves
 from scaling.workloads.kubernetes.kueue_objects import CONTROLLER_NAME, pod_set_key
 from scaling.workloads.kubernetes.occupancy import Room, keeps_node
 from scaling.workloads.kubernetes.placement_marks import has_our_gate
-from scaling.workloads.kubernetes.pod_jobs import PodJobs, origin_in
+from scaling.workloads.kubernetes.pod_jobs import PodJobs, brief_refusal, origin_in
 from scaling.workloads.kubernetes.pods import Pod
 from scaling.workloads.kubernetes.provisioning import Answer
 
@@ -131,11 +131,11 @@ class KueueDemand:
         others = self._other_pending_checks(workload)
         if others:
             return _behind(workload, others)
-        held = {name: replace(job, steering=HELD) for name, job in jobs.items()}
-        self._foresee(workload, held, pods)
+        self._foresee(workload, jobs, pods)
         # Kueue gives a Workload its quota again once its pods have been told to stop. Two attempts must not overlap.
         if is_leaving or any(pod.stop_by and self._is_on_a_node(pod) for pod in pods):
-            return Standing(workload, Stage.LAST_ATTEMPT_ENDING, "waits for the pods of its last attempt to end", held)
+            return Standing(workload, Stage.LAST_ATTEMPT_ENDING, "waits for the pods of its last attempt to end", jobs)
+        held = {name: replace(job, steering=HELD) for name, job in jobs.items()}
         # Pods behind our gate are steered one by one as they come, which a selector from here would tie down.
         is_gated = any(has_our_gate(template.spec) for template in self._templates(workload))
         return Standing(workload, Stage.HELD, jobs=held, takes_selector=workload.survives_eviction and not is_gated)
@@ -153,7 +153,10 @@ class KueueDemand:
         refused = [pod for pod in pods if pod.waiting and pod.refusal is not None and not pod.nominated_node]
         if selectors and refused and not running:
             steering, since = Steering(admitted_to=_destination(selectors)), min(pod.created_at for pod in refused)
-            jobs = {name: replace(job, steering=steering, submitted_at=since) for name, job in jobs.items()}
+            refusal = brief_refusal(refused[0].refusal)
+            jobs = {
+                name: replace(job, steering=steering, submitted_at=since, refusal=refusal) for name, job in jobs.items()
+            }
             self._foresee(workload, jobs, pods)
             return Standing(workload, Stage.ADMITTED_WITHOUT_ROOM, jobs=jobs)
         if is_booked and not status.is_true("PodsReady"):

@@ -25,6 +25,8 @@ class KueueObjects:
     def __init__(self) -> None:
         # By namespace/name.
         self.workloads: dict[str, KueueWorkload] = {}
+        # Whether the API server would not list them.
+        self.lacks_workloads = False
         # By name.
         self.checks: dict[str, AdmissionCheck] = {}
         self.flavors: dict[str, ResourceFlavor] = {}

@@ -13,6 +13,7 @@ from scaling.workloads.kubernetes.shapes import PodShapes
 # Kueue puts these on a template, and lifts them itself once it has admitted the pods.
 _KUEUE_GATES = "kueue.x-k8s.io/"
 _QUEUE_LABEL = "kueue.x-k8s.io/local-queue-name"
+_MAX_REFUSAL_LENGTH = 400
 
 
 class PodJobs:
@@ -59,6 +60,10 @@ class PodJobs:
             is_service=pod.role is Role.SERVICE,
             flexibility=pod.flexibility,
         )
+
+
+def brief_refusal(words: str | None) -> str | None:
+    return words and words.partition(" preemption: ")[0][:_MAX_REFUSAL_LENGTH]
 
 
 def origin_in(workload: KueueWorkload, metadata: Metadata) -> Metadata:

@@ -10,6 +10,7 @@ from scaling.model.jobs import Ending
 from scaling.model.placement import HELD, Destination, Placement
 from scaling.model.pools import Offering, Priority
 from scaling.workloads.kubernetes import kueue_check
+from scaling.workloads.source import SourceError
 from tests.builders import A100
 from tests.workloads.kubernetes.control_plane import wait_for
 from tests.workloads.kubernetes.kueue_objects import (
@@ -302,6 +303,14 @@ def test_letting_through_activates_the_check_and_spares_no_pending_one(plane):
     assert {ours(plane, job)["state"] for job in ("train", "behind", "huge")} == {"Ready"}
     assert workload_of(plane, "behind")["status"]["admissionChecks"][1]["state"] == "Pending"
     assert is_true(plane.get("AdmissionCheck", "poolcast"), "Active")
+
+
+def test_letting_through_fails_aloud_if_the_workloads_may_not_be_listed(kueue, plane, relay):
+    relay.fault = "/workloads", 403
+    source = plane.source(kubeconfig=relay.kubeconfig)
+    source.read({}, now())
+    with pytest.raises(SourceError, match="could not be listed"):
+        source.let_through(now(), lambda: None)
 
 
 def test_a_kueue_that_serves_only_v1beta1_is_answered_in_that(kueue, plane, relay):

@@ -194,6 +194,7 @@ def test_one_that_has_lost_its_spot_node_is_reported_without_our_selector(marks)
     report = report_of(regular, admitted(), bound("old", "gone", **marks), waiting("new", **marks))
     (job,) = report.jobs
     assert (job.id, job.steering.admitted_to) == (JOB, Destination(priority=Priority.SPOT))
+    assert job.refusal == "0/3 nodes are available"
     assert job.shape.constraints.mismatch_reason(report.nodes["regular"].profile, "regular") is None
 
 
@@ -202,10 +203,10 @@ def test_one_that_still_runs_in_part_is_not_offered_to_be_taken_back():
     assert [(job.id, job.steering) for job in report.jobs] == [("default/new", None)]
 
 
-def test_one_that_a_check_has_evicted_stays_demand():
+def test_one_that_a_check_has_evicted_stays_demand_but_cannot_be_admitted_yet():
     made = workload(conditions=["Admitted"])
     made["status"]["conditions"].append(condition("Evicted", reason="AdmissionCheck"))
-    assert [job.steering for job in report_of(made).jobs] == [HELD]
+    assert [job.steering for job in report_of(made).jobs] == [None]
 
 
 def test_the_pods_of_a_movable_workload_are_offered_as_one_gang():
