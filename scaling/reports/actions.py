@@ -39,16 +39,16 @@ def deed(action: Action) -> str:
         ActionKind.ABORT: f"abort the operation on {pool}",
         ActionKind.DELETE_POOL: f"delete {pool}",
         ActionKind.HOLD: f"hold {jobs}",
-        ActionKind.ADMIT: f"let {jobs} start {where}",
-        ActionKind.MOVE: f"move {jobs}, to go on {where}",
+        ActionKind.ADMIT: f"let {jobs} start on {where}",
+        ActionKind.MOVE: f"move {jobs} to {where}",
     }[action.kind]
 
 
 def _destination(action: Action) -> str:
     destination = action.placement.destination if action.placement else None
     if destination is None:
-        return "on any node"
-    return f"on {destination.priority} nodes" + (f" of {destination.vm_size}" if destination.vm_size else "")
+        return "any node"
+    return f"{destination.priority} nodes" + (f" of {destination.vm_size}" if destination.vm_size else "")
 
 
 def ending(outcome: Outcome) -> str:
