@@ -13,6 +13,7 @@ from scaling.controller.state.capacity import Capacity
 from scaling.controller.state.outbreaks import Outbreaks
 from scaling.controller.state.pools import Pools
 from scaling.model.nodes import CordonState
+from scaling.model.placement import Flexibility
 from scaling.planner.disruption import methods
 from scaling.planner.policies.auto.headroom import Headroom
 from scaling.planner.provisioning.limits import LimitTracker
@@ -20,6 +21,8 @@ from scaling.planner.scheduling.relocation import Relocation
 from scaling.runtime import journal
 from scaling.runtime.learning import Learning
 from scaling.sandbox.aks import Quirks
+from scaling.simulation import source
+from scaling.simulation.scheduler import Scheduler
 from scaling.simulation.source import SimulatedSource
 from scaling.store.runs import Runs
 from scaling.store.summaries import Summaries
@@ -29,6 +32,7 @@ from scaling.workloads.queue.reading import Reading
 from tests.faults import promises
 from tests.faults.history import History
 from tests.faults.machine import run_history, script
+from tests.faults.steering import Steering
 from tests.rig import CLUSTER
 
 
@@ -330,3 +334,30 @@ def test_if_failures_stop_no_purchase_a_bad_driver_costs_node_after_node(monkeyp
 def test_if_admissions_are_not_written_while_holds_are_renewed_a_submitter_waits_for_ever(monkeypatch):
     monkeypatch.setattr(Answering, "steer", lambda *_: {})
     assert_caught("is held past its time|promise 6", with_scheduler=False, step="a_placement_goes_wrong")
+
+
+def assert_caught_while_steering(message):
+    with pytest.raises(AssertionError, match=message):
+        all(map(run_history, (number for number in range(2000) if "allowances" in script(number)[0])))
+
+
+def test_if_no_job_is_admitted_that_shows_as_a_hold_past_its_time(monkeypatch):
+    monkeypatch.setattr(SimulatedSource, "steer", lambda *_: {})
+    monkeypatch.setattr(History, "wind_down", lambda self: None)
+    assert_caught_while_steering("holds: .* is held past its time")
+
+
+def test_if_no_job_is_admitted_the_cluster_never_comes_to_rest(monkeypatch):
+    monkeypatch.setattr(SimulatedSource, "steer", lambda *_: {})
+    monkeypatch.setattr(Steering, "end_round", lambda *_, **__: None)
+    assert_caught_while_steering("promise 6")
+
+
+def test_if_any_job_may_be_moved_one_is_stopped_that_did_not_allow_it(monkeypatch):
+    monkeypatch.setattr(source, "_flexibility", lambda job: Flexibility(max_wait_s=job.max_wait_s, movable=True))
+    assert_caught_while_steering("promise 1: .* does not say that it may be moved")
+
+
+def test_if_a_move_ends_a_job_it_is_lost(monkeypatch):
+    monkeypatch.setattr(Scheduler, "move", lambda self, run, destination: self.stop(run, failed=True))
+    assert_caught_while_steering("holds: .* finished 0 times")
