@@ -82,12 +82,12 @@ def script(number):
     settings["replaces"] = number % 20 in (1, 9)
     if settings["replaces"]:
         settings["with_scheduler"] |= random.choice(EITHER)
-    # One in five. A quarter of those have shared nodes, and some have nodes replaced too.
-    steers = number % 20 in (0, 2, 8, 14) or number % 100 == 49
+    # One in nine, since each takes four times as long. Some of them have shared nodes, and some have nodes replaced.
+    steers = number % 40 in (0, 8, 14, 28) or number % 100 == 49
     if steers:
         settings["allowances"] = [draw(_ALLOWANCES) for _ in range(3)]
         # In a quarter of them, submitters wait for answers. Such a job can be held again until it starts.
-        settings["with_scheduler"] = number % 20 != 14
+        settings["with_scheduler"] = number % 40 != 14
         for allowance in () if settings["with_scheduler"] else settings["allowances"]:
             allowance["means"] = allowance["means"] and Means.CHECK
         settings["spot"] |= random.random() < 0.8
