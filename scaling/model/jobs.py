@@ -113,10 +113,16 @@ class Job:
     is_service: bool = False
     # `None` where the source has no means to steer it. A gang's members are steered together.
     steering: Steering | None = None
+    # As in `RunningJob`, where that is known before the job starts.
+    immovable_because: str | None = None
 
     @property
     def is_held(self) -> bool:
         return self.steering is not None and self.steering.admitted_to is None
+
+    @property
+    def can_be_moved(self) -> bool:
+        return self.flexibility.movable and self.steering is not None and self.immovable_because is None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

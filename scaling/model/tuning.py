@@ -120,6 +120,11 @@ class Tuning:
 
     # What a moved job loses besides its grace period, to start again and load its checkpoint. It is an assumption.
     restart_s: float = 120
+    # A movable job is priced for this much of its run. It is about as long as a GPU takes on spot to pay for a move.
+    movable_stretch_s: float = 3600
+    # For a move, or a job whose waiting is free, a zone that is out is asked this many times less often. A delay costs
+    # them about a ninth of what it costs a job that waits, and the best interval goes by the square root of that.
+    unhurried_rests: float = 3
 
     # Bounds on work.
 

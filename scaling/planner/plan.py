@@ -56,7 +56,7 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
         return [sim_node for strategy in strategies.all for sim_node in strategy.reopen_first(job_group)]
 
     # The jobs take the room that is here or on its way. A mode's markup adds to a size's price what it would waste.
-    pack(context, job_groups, reopen_first, strategies.may_reopen, strategies.markup)
+    pack(context, job_groups, reopen_first, strategies.may_reopen, strategies.markup, strategies.passed_over)
     pack_without_buying(context, over_budget)
 
     # Nodes are bought for the rest, each by the mode of its group. Every job has its result after this, and each mode

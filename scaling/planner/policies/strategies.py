@@ -54,6 +54,9 @@ class Strategies:
     def too_late(self) -> set[str]:
         return {job.id for strategy in self.all for job in strategy.too_late()}
 
+    def passed_over(self, job_group: JobGroup) -> frozenset[SimulatedNode]:
+        return frozenset().union(*(strategy.passed_over(job_group) for strategy in self.all))
+
     def chooser(self, job_group: JobGroup) -> Chooser:
         owner = self._owner(job_group)
         return owner.chooser(job_group) if owner else Chooser(self._context)

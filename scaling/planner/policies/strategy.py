@@ -54,6 +54,10 @@ class Strategy:
         """The jobs that `plan_waits` has found too far back in a queue to meet their deadlines."""
         return ()
 
+    def passed_over(self, job_group: JobGroup) -> frozenset[SimulatedNode]:
+        """The nodes that these jobs, which can be held, had better not take."""
+        return frozenset()
+
     def chooser(self, job_group: JobGroup) -> Chooser:
         """What chooses the nodes to buy for these jobs."""
         return Chooser(self.context)

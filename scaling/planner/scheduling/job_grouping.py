@@ -38,7 +38,7 @@ def group_jobs(context: PlanContext, waiting: Sequence[Job]) -> list[JobGroup]:
     """The jobs that are demand now, in the order in which they are served. The rest get their results here."""
     spent_teams = context.snapshot.spent_teams
     # Jobs are grouped by their shape's identity first: hashing a shape is slow, and sources share them.
-    by_identity: dict[tuple[int, int, JobLocation, str, str | None, bool], list[Job]] = defaultdict(list)
+    by_identity: dict[tuple[int, int, JobLocation, str, str | None, bool | None], list[Job]] = defaultdict(list)
     gangs: dict[str, list[Job]] = defaultdict(list)
     narrowest: dict[int, Shape] = {}
     for job in _demand(context, waiting):
@@ -51,7 +51,8 @@ def group_jobs(context: PlanContext, waiting: Sequence[Job]) -> list[JobGroup]:
         else:
             # Teams' jobs are planned together, unless a team may buy nothing.
             team = job.team if job.team in spent_teams else ""
-            by_identity[id(job.shape), job.priority, job.location, team, job.gang, job.steering is None].append(job)
+            means = job.can_be_moved if job.steering else None
+            by_identity[id(job.shape), job.priority, job.location, team, job.gang, means].append(job)
     alike: dict[tuple[Shape, tuple[object, ...]], list[Job]] = {}
     for identity, jobs in by_identity.items():
         alike.setdefault((jobs[0].shape, identity[1:]), []).extend(jobs)

@@ -43,24 +43,27 @@ def pack(
     reopen_first: Callable[[JobGroup], Sequence[SimulatedNode]],
     may_reopen: Callable[[SimulatedNode, JobGroup], bool],
     markup: Markup | None = None,
+    passed_over: Callable[[JobGroup], frozenset[SimulatedNode]] = lambda _: frozenset(),
 ) -> None:
-    """Jobs that find room get their results. The others are still `left` in their job groups."""
-    # Held jobs whose waiting is free come last, and are shown only the nodes that they hold out for.
-    choosy: dict[tuple[object, object], list[JobGroup]] = defaultdict(list)
-    others = []
+    """Jobs that find room get their results. The others are still `left` in their job groups.
+
+    `passed_over` is asked only of jobs that can be held, since a scheduler gives any other whatever room is open.
+    """
+    alike: dict[tuple[bool, frozenset[SimulatedNode] | None], list[JobGroup]] = defaultdict(list)
     for job_group in job_groups:
-        wait = job_group.free_wait
-        if wait and job_group.jobs[0].steering:
-            choosy[wait.preferred, wait.paid].append(job_group)
-        else:
-            others.append(job_group)
-    if others:
-        _pack_on(context, others, context.cluster.usable_nodes, reopen_first, may_reopen, markup)
-    for alike in choosy.values():
-        wait = alike[0].free_wait
-        assert wait is not None
-        nodes = UsableNodes(*(list(filter(wait.takes, each)) for each in context.cluster.usable_nodes))
-        _pack_on(context, alike, nodes, reopen_first, may_reopen, markup)
+        is_steered = job_group.jobs[0].steering is not None
+        can_wait = is_steered and job_group.free_wait is not None
+        alike[can_wait, passed_over(job_group) if is_steered else None].append(job_group)
+    for (_, unwanted), of_one_room in alike.items():
+        nodes = context.cluster.usable_nodes
+        if unwanted is not None:
+            nodes = UsableNodes(*(_cheap_first(each, unwanted) for each in nodes))
+        _pack_on(context, of_one_room, nodes, reopen_first, may_reopen, markup)
+
+
+def _cheap_first(sim_nodes: list[SimulatedNode], unwanted: frozenset[SimulatedNode]) -> list[SimulatedNode]:
+    wanted = [each for each in sim_nodes if each not in unwanted]
+    return sorted(wanted, key=lambda each: (not each.is_covered, not each.is_cheap))
 
 
 def _pack_on(
@@ -73,11 +76,11 @@ def _pack_on(
 ) -> None:
     cluster = context.cluster
     ready, arriving, closed = nodes
-    ready_index = NodeIndex(cluster, ready)
+    ready_index, is_offered = NodeIndex(cluster, ready), set(closed).__contains__
 
     def reopenable(job_group: JobGroup) -> list[SimulatedNode]:
         candidates = cluster.closed_with_room(job_group.shape) if len(job_group.parts) == 1 else closed
-        return [sim_node for sim_node in candidates if may_reopen(sim_node, job_group)]
+        return [sim_node for sim_node in candidates if is_offered(sim_node) and may_reopen(sim_node, job_group)]
 
     for job_group in job_groups:
         if job_group.jobs[0].location is JobLocation.UNLOCATED:
@@ -87,7 +90,7 @@ def _pack_on(
         else:
             place_single_jobs(context, [job_group], ready_index)
             if closed and job_group.left and job_group.packs_freely:
-                place_single_jobs(context, [job_group], reopen_first(job_group))
+                place_single_jobs(context, [job_group], filter(is_offered, reopen_first(job_group)))
 
     plain = [job_group for job_group in job_groups if job_group.left and job_group.packs_freely]
     if plain and arriving:

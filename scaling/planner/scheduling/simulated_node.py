@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scaling.model.constraints import NodeProfile
 from scaling.model.jobs import Shape
 from scaling.model.nodes import Node, NodeState
+from scaling.model.pools import Priority
 from scaling.model.resources import Resources
 from scaling.planner.scheduling.node_template import COVERED_SHARE_OF_PRICE, NEW_NODE, NodeOption
 from scaling.planner.scheduling.topology import Site
@@ -62,6 +63,10 @@ class SimulatedNode:
     def is_covered(self) -> bool:
         """Whether a commitment pays for it, so that nothing is saved if it goes."""
         return self.node.name in self.option.covered_nodes if self.node else self.bought_covered
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.is_covered or self.option.pool.offering.priority is Priority.SPOT
 
     @property
     def marginal_price(self) -> float:

@@ -77,7 +77,8 @@ class SteerablePods:
             steering = Steering(admitted_to=admitted.destination) if can_be_taken_back else None
         # `Demand` has overruled what the pod allows if its gang is waiting for it.
         flexibility = self._flexibility(pod) if job.flexibility is pod.flexibility else job.flexibility
-        return replace(job, shape=shape, flexibility=flexibility, steering=steering)
+        objection = self.objection_to_remaking(pod) if flexibility.movable and steering else None
+        return replace(job, shape=shape, flexibility=flexibility, steering=steering, immovable_because=objection)
 
     def _running(self, job: RunningJob) -> RunningJob:
         pod = self.pods[job.id]

@@ -6,7 +6,6 @@ no spot and nothing has been refused, only price and unused room differ, and no 
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import timedelta
 from functools import cached_property
 
 from scaling.model.availability import Lifetime
@@ -36,7 +35,6 @@ from scaling.planner.provisioning.selection import (
 )
 from scaling.planner.scheduling.demand import JobGroup, remark_on
 from scaling.planner.scheduling.node_template import NodeOption
-from scaling.planner.wording import lasting
 
 _SHAPES_REMEMBERED = 4096
 
@@ -54,6 +52,8 @@ class LeastExpectedCost(Chooser):
         self.work = _work_of(forecast, jobs, self._sizes.boot_s, members)
         # The only family to ask, while the jobs are waiting for it.
         self.awaited: FamilyKey | None = None
+        # The families whose room the jobs have passed over, and so have no more of bought.
+        self.barred: Collection[FamilyKey] = ()
         self._prices: dict[NodeOption, float] = {}
 
     @cached_property
@@ -126,7 +126,8 @@ class LeastExpectedCost(Chooser):
     def options(self, orders: Iterable[FallbackOrder]) -> list[NodeOption]:
         found = []
         for order in orders:
-            if self.awaited in (None, family_of(order.options[0])) or order.is_reserved:
+            family = family_of(order.options[0])
+            if (self.awaited in (None, family) and family not in self.barred) or order.is_reserved:
                 available = dict.fromkeys(available_options(self._context, order), 1)
                 if available:
                     found.append((order, self.pick(available)))
@@ -164,7 +165,7 @@ class LeastExpectedCost(Chooser):
         other_price = option.price_per_hour * other.family.slot_price / own.slot_price
         where = f" in zone {offering.zone}" if offering.zones else ""
         prices = f"${option.price_per_hour:.2f} an hour against ${other_price:.2f} for the same on {other.family}"
-        figures = [f"about {lasting(timedelta(seconds=self.work.mean_s))} to run"]
+        figures = [self.work.describe()]
         if self.uptime_of(option):
             figures.append(f"{self.work.risk(self.uptime_of(option)).chance:.0%} risk of eviction")
         if other_price < option.price_per_hour:
@@ -214,7 +215,7 @@ def _work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, memb
         ):
             chances[length_s] = chances.get(length_s, 0) + chance / len(sample)
     starts = [start for start in map(forecast.latest_start, sample) if start and start > forecast.context.now]
-    return Work(
+    work = Work(
         lengths=tuple(chances.items()),
         checkpoint_s=max(job.checkpoint_s or math.inf for job in sample),
         wait_price=forecast.mean_wait_price(jobs) / members,
@@ -223,6 +224,7 @@ def _work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, memb
         free_s=min(map(forecast.free_s, sample)) if starts else 0,
         slack_s=max(min(starts).timestamp() - forecast.now_s - boot_s, 0) if starts else None,
     )
+    return work.next_stretch() if all(job.can_be_moved for job in sample) else work
 
 
 class Choices:
@@ -236,6 +238,7 @@ class Choices:
         self._zones = ZoneForecasts(self._context)
         # A group's choice is made anew once some of its jobs have been placed.
         self._of_groups: dict[tuple[JobGroup, int], LeastExpectedCost] = {}
+        self._barred: dict[JobGroup, set[FamilyKey]] = {}
         self._of_classes: dict[DemandClass, LeastExpectedCost] = {}
 
     def chooser(self, job_group: JobGroup) -> Chooser:
@@ -247,7 +250,11 @@ class Choices:
             jobs = [job for job, _ in undecided(job_group)] or job_group.jobs[-1:]
             members = sum(shape.nodes * count for shape, count in job_group.parts)
             self._of_groups[key] = LeastExpectedCost(self._forecast, self._zones, jobs, job_group.shape, members)
+        self._of_groups[key].barred = self._barred.get(job_group, ())
         return self._of_groups[key]
+
+    def bar(self, job_group: JobGroup, family: FamilyKey) -> None:
+        self._barred.setdefault(job_group, set()).add(family)
 
     def of_job(self, job: Job, members: int) -> LeastExpectedCost:
         """Of one job alone, or of the gang of so many that it stands for."""

@@ -7,7 +7,7 @@ group: spot A100s are one, and regular A100s another.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -84,6 +84,8 @@ class ZoneForecast(NamedTuple):
     # If it is down: the chance for each second that it comes back, and when it is next worth a request.
     return_rate: float
     retry_at: datetime
+    # How long it was to be left for, from when it was last seen.
+    rest: timedelta
     # The CPUs of the smallest size that it has refused.
     refused_cpus: int
 
@@ -112,16 +114,18 @@ class ZoneForecasts:
 
 def _forecast_zone(known: Availability, zone: str, now: datetime, priority: Priority) -> ZoneForecast:
     is_spot = priority is Priority.SPOT
-    retry_at, refused_cpus = now, 0
+    retry_at, rest, refused_cpus = now, timedelta(0), 0
     spell = known.zones.get(zone)
     if spell and not spell.up:
-        retry_at, refused_cpus = spell.seen_at + known.rest(zone), spell.refused_cpus
+        rest = known.rest(zone)
+        retry_at, refused_cpus = spell.seen_at + rest, spell.refused_cpus
     return ZoneForecast(
         # Regular nodes that have never been refused are taken to be there.
         chance=known.chance(zone, now) if is_spot or known.zones else 1.0,
         uptime=known.lifetime(zone, now, up=True) if is_spot else None,
         return_rate=known.lifetime(zone, now, up=False).rate,
         retry_at=retry_at,
+        rest=rest,
         refused_cpus=refused_cpus,
     )
 
@@ -143,6 +147,14 @@ class FamilyQuote:
                 self.quotes.append(zone.quote(work, family.size, family.slot_price))
         # When the first zone is worth a request.
         self.retry_at = min(retries)
+        self._retries = retries
+
+    @property
+    def unhurried_retry_at(self) -> datetime:
+        """As `retry_at`, for work whose delay costs little. A refusal holds up the pool, and jobs that count on it."""
+        further_rests = self._work.tuning.unhurried_rests - 1
+        zones = zip(self._retries, self._zones, strict=True)
+        return min(max(retry_at, zone.retry_at + further_rests * zone.rest) for retry_at, zone in zones)
 
     @cached_property
     def likeliest_zone(self) -> ZoneForecast:

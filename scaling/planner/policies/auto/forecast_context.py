@@ -115,11 +115,14 @@ class ForecastContext:
         """What one eviction can lose, so that a job which gets spot at the last can afford it, and then go elsewhere.
 
         It takes at most half of the job's wait. One that stands to lose more is kept off spot by `node_cost`.
+        A movable job keeps more: it can begin on a regular node, and needs the time for its later spells on spot.
         """
         if not self.sizes(job.shape).has_spot:
             return 0
         run_time = self.run_times.of(job)
-        lost_s = min(job.checkpoint_s or math.inf, run_time.mean_s if run_time else self.tuning.unknown_run_s)
+        lost_s = run_time.mean_s if run_time else self.tuning.unknown_run_s
+        if not job.can_be_moved:
+            lost_s = min(job.checkpoint_s or math.inf, lost_s)
         return min(lost_s, max((latest_start - job.submitted_at).total_seconds() / 2, 0))
 
     def sample(self, jobs: Sequence[Job]) -> Sequence[Job]:

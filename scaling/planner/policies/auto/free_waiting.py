@@ -215,7 +215,7 @@ class FreeWaiting:
         return FreeWait(
             preferred=way.preferred,
             paid=frozenset() if committed else way.paid,
-            ask_at=min(quote.retry_at for quote in way.quotes) if may_pay else None,
+            ask_at=min(quote.unhurried_retry_at for quote in way.quotes) if may_pay else None,
             awaited=awaited,
             figures=figures,
             pools=(pool.pool.name,) if pool else (),

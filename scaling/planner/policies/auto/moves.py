@@ -59,8 +59,9 @@ class Moves:
         self._cluster, self._tuning, self._may_buy = forecast.context.cluster, forecast.tuning, may_buy
         self._allowances = Allowances(self._context, forecast.run_times)
         self._shapes: dict[tuple[object, ...], Shape] = {}
-        # By the id of a shape: whether there is any room or node to be had for it.
+        # By the id of a shape: whether there is any room or node to be had for it, and whether a node is.
         self._is_possible: dict[int, bool] = {}
+        self._is_buyable: dict[int, bool] = {}
         self._tries = 0
 
     def arrange(self, tenancies: Sequence[Tenancy]) -> dict[SimulatedNode, str]:
@@ -110,7 +111,7 @@ class Moves:
         if not all(rooms):
             return False
         staying, moving = self._costs(tenancy, movers, rooms)
-        if moving >= staying:
+        if moving >= staying or not self._pays_at_once(tenancy, movers, rooms):
             return False
 
         new_price = sum(self._prices(rooms).values())
@@ -155,12 +156,19 @@ class Moves:
         """During an outage this spares each decision the rest of the work."""
         shape = self._cluster.fit.representative(shape)
         if id(shape) not in self._is_possible:
-            can_buy = self._may_buy and best_options(self._context, self._forecast.sizes(shape).orders)
-            possible = can_buy or with_room(self._cluster.fit, shape, self._cluster.all_usable_nodes())
-            self._is_possible[id(shape)] = bool(possible)
-            for hold in () if can_buy else self._context.snapshot.holds:
-                self._context.requeue_at(hold.until)
-        return self._is_possible[id(shape)] and self._forecast.sizes(shape).exist
+            has_room = bool(with_room(self._cluster.fit, shape, self._cluster.all_usable_nodes()))
+            self._is_possible[id(shape)] = self._forecast.sizes(shape).exist and (has_room or self._can_buy(shape))
+        return self._is_possible[id(shape)]
+
+    def _can_buy(self, shape: Shape) -> bool:
+        shape, context = self._cluster.fit.representative(shape), self._context
+        if id(shape) not in self._is_buyable:
+            quotes = self._choices.of_job(Job(id="", shape=shape, submitted_at=context.now), 1).quotes
+            ask_at = min((quote.unhurried_retry_at for quote in quotes), default=context.now)
+            context.requeue_at(ask_at)
+            may_ask = self._may_buy and ask_at <= context.now
+            self._is_buyable[id(shape)] = may_ask and bool(best_options(context, self._forecast.sizes(shape).orders))
+        return self._is_buyable[id(shape)]
 
     def _mover(self, jobs: list[RunningJob], shapes: dict[str, Shape]) -> _Mover:
         (job_group,) = group_jobs(self._context, [self._next_attempt(job, shapes[job.id]) for job in jobs])
@@ -203,11 +211,11 @@ class Moves:
             usable = [
                 sim_node
                 for sim_node in self._cluster.all_usable_nodes()
-                if sim_node not in tenancy.sim_nodes and _is_cheap(sim_node)
+                if sim_node not in tenancy.sim_nodes and sim_node.is_cheap
                 if sim_node.has_jobs or sizes.suit(sim_node.option)
             ]
             placement = next(place_role(context, role, usable), None)
-            if placement is None and self._may_buy:
+            if placement is None and self._can_buy(role.shape):
                 buyer = RoleBuyer(context, role, self._forecast.groups, self._choices.chooser(role))
                 placement = next(buyer.buy(), None)
             if placement is None:
@@ -258,6 +266,19 @@ class Moves:
         moving += _price_of(tenancy) * grace_s / 3600
         return _price_of(tenancy) * longest_s / 3600, moving
 
+    def _pays_at_once(self, tenancy: Tenancy, movers: Sequence[_Mover], rooms: Sequence[_Room]) -> bool:
+        """Whether the next stretch costs less there. If not, the move can as well be made once the zone is steadier."""
+        prices, per_hour = self._prices(rooms), 0.0
+        for mover, room in zip(movers, rooms, strict=True):
+            work, uptime = (
+                mover.work.next_stretch(),
+                self._choices.of_group(mover.job_group).uptime_of(room[0][0].option),
+            )
+            members = sum(count for _, _, count in room)
+            quote = node_cost(work, sum(prices.values()) / len(movers) / members, uptime=uptime)
+            per_hour += members * quote.on_ready_node * 3600 / work.mean_s
+        return per_hour < _price_of(tenancy)
+
     def _take(self, rooms: Sequence[_Room], purchase: Purchase) -> None:
         """Does for good what was tried and rolled back."""
         real: dict[SimulatedNode, SimulatedNode] = {}
@@ -272,10 +293,6 @@ class Moves:
 
 def _price_of(tenancy: Tenancy) -> float:
     return sum(sim_node.marginal_price for sim_node in tenancy.sim_nodes)
-
-
-def _is_cheap(sim_node: SimulatedNode) -> bool:
-    return sim_node.is_covered or sim_node.option.pool.offering.priority is Priority.SPOT
 
 
 def _slack_s(job: Job) -> float:

@@ -5,7 +5,8 @@ caller says what the slot costs an hour, and what is expected of its zone.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from scaling.forecast.distribution import Distribution
 from scaling.model.availability import EvictedJob, Lifetime
 from scaling.model.tuning import Tuning
+from scaling.planner.wording import lasting
 
 # The times that a job may still have to run, each with its chance.
 Lengths = tuple[tuple[float, float], ...]
@@ -65,10 +67,27 @@ class Work:
     # has a node. The latter is `None` for any other job, and for one that is late already.
     free_s: float = 0
     slack_s: float | None = None
+    # Whether `lengths` are only the first part of the run.
+    is_stretch: bool = False
 
     @cached_property
     def mean_s(self) -> float:
         return sum(length_s * chance for length_s, chance in self.lengths)
+
+    def next_stretch(self) -> "Work":
+        """All that a choice binds a movable job to, since it can be moved as soon as something else is cheaper.
+
+        An eviction loses all since the last checkpoint, so the stretch is at least as long as that.
+        """
+        stretch_s = max(self.tuning.movable_stretch_s, self.checkpoint_s)
+        if all(length_s <= stretch_s for length_s, _ in self.lengths):
+            return self
+        lengths = tuple((min(length_s, stretch_s), chance) for length_s, chance in self.lengths)
+        return replace(self, lengths=lengths, is_stretch=True)
+
+    def describe(self) -> str:
+        length = lasting(timedelta(seconds=self.mean_s))
+        return f"priced for its next {length}, since it can be moved" if self.is_stretch else f"about {length} to run"
 
     def waiting_cost(self, seconds: float) -> float:
         return self.wait_price * max(seconds - self.free_s, 0) / 3600

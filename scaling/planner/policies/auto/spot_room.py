@@ -11,7 +11,6 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property
 
 from scaling.forecast.histograms import bin_of
@@ -27,7 +26,7 @@ from scaling.planner.provisioning.selection import available_options
 from scaling.planner.scheduling.first_fit import NodeIndex
 from scaling.planner.scheduling.node_template import NodeOption
 from scaling.planner.scheduling.simulated_node import SimulatedNode
-from scaling.planner.wording import lasting, some_of
+from scaling.planner.wording import some_of
 
 
 class _Room:
@@ -101,7 +100,7 @@ class SpotRoom:
         length = bin_of(run_time.mean_s) if run_time else None
         evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
         is_overdue = self._forecast.deadline(job) <= self._context.now
-        return length, job.checkpoint_s, evicted, is_overdue, self._forecast.free_until(job)
+        return length, job.checkpoint_s, evicted, is_overdue, job.can_be_moved, self._forecast.free_until(job)
 
     def _compare(self, shape: Shape, room: _Room, choice: LeastExpectedCost) -> str | None:
         safest = min(room.spot_options, key=lambda option: self._cost_on(shape, choice, option))
@@ -109,9 +108,7 @@ class SpotRoom:
         on_regular = self._cost_on_regular(shape, room, choice, safest)
         if on_regular >= on_spot:
             return None
-        risk = (
-            f"about {lasting(timedelta(seconds=work.mean_s))} to run, {work.risk(uptime).chance:.0%} risk of eviction"
-        )
+        risk = f"{work.describe()}, {work.risk(uptime).chance:.0%} risk of eviction"
         costs = f"expected to cost ${on_spot:,.2f} there against ${on_regular:,.2f} on a regular node"
         return f"passed over the room on spot {some_of(each.name for each in room.spot)}: {risk}, {costs}"
 

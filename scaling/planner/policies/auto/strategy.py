@@ -15,6 +15,7 @@ from scaling.planner.policies.auto.demand_classes import DemandClass
 from scaling.planner.policies.auto.forecast_context import ForecastContext
 from scaling.planner.policies.auto.free_waiting import FreeWaiting
 from scaling.planner.policies.auto.headroom import Headroom
+from scaling.planner.policies.auto.held_room import HeldRoom
 from scaling.planner.policies.auto.moves import Moves
 from scaling.planner.policies.auto.node_cost import node_cost
 from scaling.planner.policies.auto.spot_room import SpotRoom
@@ -35,6 +36,7 @@ class Auto(Strategy):
         self._unused_room = UnusedRoom(self._forecast, self._choices)
         self._dear = dear_nodes(self._forecast, self._choices)
         self._forecast.set_aside(self._dear)
+        self._held_room = HeldRoom(self._forecast, self._choices)
         self._free_waiting = FreeWaiting(self._forecast, self._choices)
         self._cordons: Cordons | None = None
 
@@ -48,6 +50,9 @@ class Auto(Strategy):
 
     def too_late(self) -> Sequence[Job]:
         return self._free_waiting.too_late
+
+    def passed_over(self, job_group: JobGroup) -> frozenset[SimulatedNode]:
+        return self._held_room.passed_over(job_group)
 
     def reopen_first(self, job_group: JobGroup) -> Sequence[SimulatedNode]:
         """An oversized node is left closed if the jobs would prolong it by more than their own size takes to come."""
@@ -72,9 +77,11 @@ class Auto(Strategy):
     def may_reopen(self, sim_node: SimulatedNode, job_group: JobGroup) -> bool:
         """A node that `reopen_first` passed over is still better than no node at all."""
         shape = job_group.shape
-        if job_group.free_wait and not job_group.free_wait.takes(sim_node):
+        # A job that can be held is shown only the nodes that it does not pass over.
+        is_steered = job_group.jobs[0].steering is not None
+        if job_group.free_wait and not (is_steered or job_group.free_wait.takes(sim_node)):
             return False
-        if sim_node in self._dear:
+        if sim_node in self._dear and not is_steered:
             choice = self._choices.of_group(job_group)
             paid_for_s = self._forecast.running.busy_for_s(sim_node)
             if not choice.is_overdue and choice.cheaper_than(sim_node.option, paid_for_s):
