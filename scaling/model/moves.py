@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from scaling.model.placement import Destination
+
 _FIRST_RETRY = timedelta(hours=1)
 _MAX_DOUBLINGS = 6
 
@@ -35,6 +37,18 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Passage:
+    """A job's way from the order to move until it runs again."""
+
+    destination: Destination | None
+    # After this the move is taken to have failed, and nothing is kept for it.
+    until: datetime
+    # The nodes that it leaves and those that it goes to. Of a gang, only one member lists them.
+    old_nodes: tuple[str, ...] = ()
+    new_nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class JobMove:
     """The moves of one job, over all its attempts. It is forgotten when the job has ended."""
 
@@ -43,6 +57,7 @@ class JobMove:
     # When the last was ordered, and how many were since the job was last evicted.
     ordered_at: datetime | None = None
     tries: int = 0
+    passage: Passage | None = None
     # No other begins before then.
     retry_at: datetime | None = None
     # The run that the last was to stop, and the runs that earlier ones stopped.

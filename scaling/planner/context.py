@@ -37,7 +37,8 @@ class PlannedMove(NamedTuple):
     """A running job or gang whose new room is ready."""
 
     jobs: list[RunningJob]
-    sim_nodes: list[SimulatedNode]
+    old_nodes: list[SimulatedNode]
+    new_nodes: list[SimulatedNode]
     reason: str
 
 
@@ -87,6 +88,8 @@ class PlanContext:
         self.results: list[SchedulingResult] = []
         self.fits: list[Fit] = []
         self.moves: list[PlannedMove] = []
+        # The nodes that moves are emptying, each with why.
+        self.vacated: dict[str, str] = {}
         self.notes: list[Note] = []
         # By job: what its result and its purchase should say besides, such as why it passed over some room.
         self.remarks: dict[str, str] = {}

@@ -159,3 +159,22 @@ def test_the_work_before_a_move_does_not_count_as_waiting():
     next_attempt = gpu_job(work_id="train", flexibility=flexibility, submitted_at=TRAIN.started_at)
     context = PlanContext(*scene({"gpu": GROUP}, POOLS, memory=first.memory))
     assert Allowances(context).latest_start(next_attempt) == NOW + timedelta(hours=2)
+
+
+def test_while_the_job_stops_its_old_node_stays_closed_and_its_new_one_is_its_own():
+    first = plan_for(running(TRAIN), SPOT_NODE)
+    stopping = replace(running(replace(TRAIN, steering=None)), cordon=CordonState.CLOSED)
+    other = running(replace(TRAIN, id="other"), name="dear-2")
+    second = plan_for(stopping, other, SPOT_NODE, memory=first.memory, now=NOW + timedelta(minutes=10))
+    assert [action.kind for action in second.actions] == [ActionKind.SCALE_UP]
+
+
+def test_the_next_attempt_is_admitted_where_the_move_said():
+    first = plan_for(running(TRAIN), SPOT_NODE)
+    # Weighed afresh, a job this long that has never checkpointed would be kept off spot.
+    next_attempt = gpu_job(work_id="train", steering=HELD, expected_runtime_s=100 * HOUR)
+    older = gpu_job(id="older", steering=HELD, expected_runtime_s=60, submitted_at=ago(minutes=1))
+    nodes = SPOT_NODE, node("dear", "regular", cordon=CordonState.CLOSED)
+    decision = plan_for(*nodes, jobs=[older, next_attempt], memory=first.memory)
+    admissions = {each.jobs: each.placement.destination.priority for each in actions(decision, ActionKind.ADMIT)}
+    assert admissions[(next_attempt.id,)] is Priority.SPOT

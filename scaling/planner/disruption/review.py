@@ -30,7 +30,7 @@ class Review:
         # What the groups' modes ask for. Each mapping is by node, and says why.
         self.spares: set[SimulatedNode] = set()
         self.to_drain: dict[str, str] = {}
-        self.to_close: dict[str, str] = {}
+        self.to_close: dict[str, str] = dict(context.vacated)
         self.to_avoid: dict[str, str] = {}
         for strategy, retention in retentions.items():
             self.spares.update(retention.spares)

@@ -33,14 +33,15 @@ def place_admitted(context: PlanContext, jobs: Sequence[Job]) -> Sequence[Job]:
     One whose room has gone is among those, as if it were held, and so is placed afresh. But if it was told something
     new and is admitted still, its source could not do that, and it is planned for the destination that it has.
     """
-    if not any(job.steering and job.steering.admitted_to for job in jobs):
-        return jobs
     snapshot = context.snapshot
-    gangs_not_admitted = {job.gang for job in jobs if job.gang and not (job.steering and job.steering.admitted_to)}
+    destinations = {job.id: _destination(context, job) for job in jobs if job.steering}
+    if not any(destinations.values()):
+        return jobs
+    gangs_not_admitted = {job.gang for job in jobs if job.gang and not destinations.get(job.id)}
     shapes: dict[tuple[int, Destination], Shape] = {}
     admitted: dict[str, Job] = {}
     for job in jobs:
-        destination = job.steering.admitted_to if job.steering else None
+        destination = destinations.get(job.id)
         if destination and job.gang not in gangs_not_admitted:
             key = id(job.shape), destination
             if key not in shapes:
@@ -55,14 +56,22 @@ def place_admitted(context: PlanContext, jobs: Sequence[Job]) -> Sequence[Job]:
         else:
             place_single_jobs(context, [job_group], ready_index)
     decided = {job for result in context.results[first_result:] for job in result.jobs}
-    context.still_admitted = decided
+    context.still_admitted = {job for job in decided if not admitted[job].is_held}
 
     def as_planned(job: Job) -> Job:
         last = snapshot.memory.last_words.get(job.id)
-        is_bound = job.id in admitted and last is not None and last.word is not Word.ADMITTED
+        is_bound = job.id in admitted and not job.is_held and last is not None and last.word is not Word.ADMITTED
         return admitted[job.id] if is_bound else job
 
     return [as_planned(job) for job in jobs if job.id not in decided]
+
+
+def _destination(context: PlanContext, job: Job) -> Destination | None:
+    """Where the job is admitted to. The attempt after a move may come held, and is not weighed a second time."""
+    if job.steering and job.steering.admitted_to:
+        return job.steering.admitted_to
+    move = context.snapshot.memory.job_moves.get(job.work_id or job.id)
+    return move.passage.destination if move and move.passage else None
 
 
 def steer_waiting_jobs(context: PlanContext) -> None:

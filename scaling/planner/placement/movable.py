@@ -13,10 +13,11 @@ from datetime import timedelta
 from scaling.config.modes_builtin import AUTO
 from scaling.model.decision import ActionKind, Note
 from scaling.model.jobs import RunningJob
-from scaling.model.moves import JobMove, retry_wait
+from scaling.model.moves import JobMove, Passage, retry_wait
 from scaling.model.nodes import CordonState, NodeState
 from scaling.model.pools import PoolState, Priority
 from scaling.model.reasons import ReasonCode
+from scaling.model.resources import Resources
 from scaling.planner.context import PlanContext
 from scaling.planner.placement.actions import steer
 from scaling.planner.placement.destinations import destination_of
@@ -47,6 +48,7 @@ def key_of(job: RunningJob) -> str:
 def movable_tenancies(context: PlanContext) -> list[Tenancy]:
     """Those whose every job may be moved now. It also carries the moves over, and says why a movable job is not."""
     _carry_moves_over(context)
+    _keep_passages_clear(context)
     with_movable = [
         sim_node
         for node, sim_node in context.cluster.existing_nodes
@@ -130,13 +132,29 @@ def _carry_moves_over(context: PlanContext) -> None:
     snapshot = context.snapshot
     if not snapshot.memory.job_moves:
         return
-    present = {key_of(job) for node in snapshot.nodes for job in node.occupancy.running}
-    present.update(job.work_id or job.id for job in snapshot.jobs)
+    started = {key_of(job): job.started_at for node in snapshot.nodes for job in node.occupancy.running}
+    present = started.keys() | {job.work_id or job.id for job in snapshot.jobs}
     for key, move in snapshot.memory.job_moves.items():
         is_between_attempts = move.ordered_at is not None and context.now < move.ordered_at + _REMEMBERED_UNSEEN_FOR
-        if key in present or snapshot.unknown or is_between_attempts:
-            # `await_room` says anew in each decision whose room is still to come.
-            context.next_memory.job_moves[key] = replace(move, awaited_since=None) if move.awaited_since else move
+        if not (key in present or snapshot.unknown or is_between_attempts):
+            continue
+        runs_again = started.get(key, move.run_started_at) != move.run_started_at
+        passage = move.passage if move.passage and context.now < move.passage.until and not runs_again else None
+        # `await_room` says anew in each decision whose room is still to come.
+        has_changed = move.awaited_since is not None or passage is not move.passage
+        context.next_memory.job_moves[key] = replace(move, awaited_since=None, passage=passage) if has_changed else move
+
+
+def _keep_passages_clear(context: PlanContext) -> None:
+    """While a job stops, no source may list its next attempt. Its old nodes stay closed, and its new ones its own."""
+    passages = [move.passage for move in context.next_memory.job_moves.values() if move.passage]
+    new_nodes = {name for passage in passages for name in passage.new_nodes}
+    for passage in passages:
+        context.requeue_at(passage.until)
+        context.vacated.update(dict.fromkeys(passage.old_nodes, "its jobs are being moved"))
+    for node, sim_node in context.cluster.existing_nodes if new_nodes else ():
+        if node.name in new_nodes and not sim_node.placed:
+            sim_node.free, sim_node.placed, sim_node.starting = Resources(), 1, True
 
 
 def _is_resting(context: PlanContext, job: RunningJob) -> bool:
@@ -170,20 +188,27 @@ def await_room(context: PlanContext, tenancy: Tenancy) -> None:
 
 def order_moves(context: PlanContext) -> None:
     """It comes after the nodes' own actions, so the new nodes are open by then, and the old ones closed."""
-    for jobs, sim_nodes, reason in context.moves:
-        destination = destination_of(context, [job.shape for job in jobs], sim_nodes)
-        option = sim_nodes[0].option
+    for jobs, old_nodes, new_nodes, reason in context.moves:
+        destination = destination_of(context, [job.shape for job in jobs], new_nodes)
+        option = new_nodes[0].option
         is_told = steer(context, ActionKind.MOVE, jobs, reason, option=option, destination=destination, whole=True)
-        if is_told and not context.snapshot.dry_run:
-            context.next_memory.job_moves.update({key_of(job): _ordered(context, job) for job in jobs})
+        if not is_told or context.snapshot.dry_run:
+            continue
+        grace = timedelta(seconds=max(job.grace_s for job in jobs))
+        passage = Passage(destination=destination, until=context.now + grace + context.policy.timing.start_deadline)
+        old, new = tuple(each.name for each in old_nodes), tuple(each.name for each in new_nodes)
+        moves = {key_of(job): _ordered(context, job, passage) for job in jobs}
+        moves[key_of(jobs[0])] = _ordered(context, jobs[0], replace(passage, old_nodes=old, new_nodes=new))
+        context.next_memory.job_moves.update(moves)
 
 
-def _ordered(context: PlanContext, job: RunningJob) -> JobMove:
+def _ordered(context: PlanContext, job: RunningJob, passage: Passage) -> JobMove:
     last = context.next_memory.job_moves.get(key_of(job), JobMove())
     tries = 0 if _was_evicted_since(context, job, last) else last.tries
     return JobMove(
         ordered_at=context.now,
         tries=tries + 1,
+        passage=passage,
         retry_at=context.now + retry_wait(tries),
         run_started_at=job.started_at,
         run_s=max((context.now - job.started_at).total_seconds(), 0),

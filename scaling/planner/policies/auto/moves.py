@@ -64,17 +64,15 @@ class Moves:
         self._is_buyable: dict[int, bool] = {}
         self._tries = 0
 
-    def arrange(self, tenancies: Sequence[Tenancy]) -> dict[SimulatedNode, str]:
-        """Buys and keeps room for the moves that pay. Returns the nodes that this decision empties, each with why."""
-        emptied: dict[SimulatedNode, str] = {}
+    def arrange(self, tenancies: Sequence[Tenancy]) -> None:
+        """Buys and keeps room for the moves that pay, and adds those whose room is ready to the decision."""
         for tenancy in sorted(tenancies, key=_price_of, reverse=True):
             # A node on which a waiting job counts would not be emptied.
             if any(sim_node.placed for sim_node in tenancy.sim_nodes):
                 continue
             for destination in self._destinations(tenancy):
-                if self._try(tenancy, destination, emptied):
+                if self._try(tenancy, destination):
                     break
-        return emptied
 
     def _destinations(self, tenancy: Tenancy) -> Iterator[Destination]:
         """Commitments come first."""
@@ -95,7 +93,7 @@ class Moves:
         spot_tiers = [order.tier for order in orders if order.options[0].pool.offering.priority is Priority.SPOT]
         return bool(spot_tiers) and min(spot_tiers) == 0
 
-    def _try(self, tenancy: Tenancy, destination: Destination, emptied: dict[SimulatedNode, str]) -> bool:
+    def _try(self, tenancy: Tenancy, destination: Destination) -> bool:
         shapes = {job.id: self._shape_at(job, tenancy, destination) for job in tenancy.jobs}
         if self._tries >= _MAX_TRIES or not all(map(self._could_have_room, shapes.values())):
             return False
@@ -131,8 +129,9 @@ class Moves:
                 sim_node.starting = True
             kind = "spot" if destination.priority is Priority.SPOT else "committed"
             reason = f"moved from {old} to {kind} {some_of(each.name for each in sim_nodes)}, {figures}"
-            self._context.moves.append(PlannedMove(mover.jobs, sim_nodes, reason))
-        emptied |= dict.fromkeys(tenancy.sim_nodes, f"its jobs are being moved, {figures}")
+            self._context.moves.append(PlannedMove(mover.jobs, tenancy.sim_nodes, sim_nodes, reason))
+        for sim_node in tenancy.sim_nodes:
+            self._context.vacated[sim_node.name] = f"its jobs are being moved, {figures}"
         return True
 
     def _shape_at(self, job: RunningJob, tenancy: Tenancy, destination: Destination) -> Shape:

@@ -111,7 +111,7 @@ class Auto(Strategy):
             job_group.left += deferral.copies
             job_group.record_result(self.context, deferral.copies, SchedulingStatus.DEFERRED, deferral.reason)
         if self.movable:
-            self._dear |= Moves(self._forecast, self._choices, may_buy=not is_crowded).arrange(self.movable)
+            Moves(self._forecast, self._choices, may_buy=not is_crowded).arrange(self.movable)
         return Retention() if is_crowded else self._provide_headroom(deferrals)
 
     def idle_time(self, sim_node: SimulatedNode, retention: Retention) -> timedelta:
