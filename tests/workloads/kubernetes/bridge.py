@@ -114,6 +114,8 @@ class Bridge:
         if "deletionTimestamp" in metadata or (node_name not in self._joined and not is_over):
             if not is_over and pod["spec"]["restartPolicy"] != "Always" and name not in self.killed:
                 self.killed.append(name)
+                # A Job with a failure policy waits for this before it replaces the pod.
+                plane.patch("Pod", name, {"status": {"phase": "Failed"}})
             plane.delete("Pod", name)
         elif status["phase"] == "Pending":
             ready = [{"type": "Ready", "status": "True"}, {"type": "PodScheduled", "status": "True"}]

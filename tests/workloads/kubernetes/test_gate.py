@@ -12,7 +12,9 @@ from scaling.model.jobs import Ending
 from scaling.model.nodes import CordonState
 from scaling.model.placement import HELD, Steering
 from scaling.model.reasons import ReasonCode
+from scaling.workloads.source import SourceError
 from tests.builders import D8
+from tests.workloads.kubernetes.admission import denying_changes_to_pods
 from tests.workloads.kubernetes.bridge import SPOT
 from tests.workloads.kubernetes.control_plane import wait_for
 from tests.workloads.kubernetes.gated import (
@@ -179,6 +181,20 @@ def test_a_gated_pod_that_is_no_demand_is_let_through(plane):
     driver.read()
     driver.tell()
     assert driver.gated() == []
+
+
+def test_a_policy_against_steering_strands_no_pod_and_one_against_lifting_raises_an_alarm(plane, driver):
+    theirs = {f"l{n}": "" for n in range(1001)}
+    plane.create(gated_pod("p"), gated_pod("frozen", labels=theirs), gated_pod("unreadable", labels=theirs))
+    with denying_changes_to_pods(plane):
+        driver.read()
+        assert "let through unsteered" in driver.steer(ActionKind.ADMIT, "p", TO_SPOT)["default/p"]
+        driver.tell()
+        assert driver.gated() == ["frozen"]
+        (note,) = (note for note in driver.read().notes if note.code is ReasonCode.HELD_TOO_LONG)
+        assert "frozen" in note.text
+        with pytest.raises(SourceError, match="would not lift the gate of 1 pod"):
+            driver.source.let_through(now(), lambda: None)
 
 
 def test_a_held_pod_keeps_no_node_although_it_tolerates_every_taint(plane, driver):

@@ -45,6 +45,12 @@ def test_a_finished_pod_is_one_run_however_long_it_lingers():
     assert read.memory == {}
 
 
+def test_an_evicted_pod_that_exits_cleanly_is_no_whole_run():
+    evicted = bound("p", "n", phase="Succeeded", ended=NOW, meta={"deletionTimestamp": stamp(NOW)})
+    evicted["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True"}]
+    assert [run.ending for run in Readings()(0, evicted).runs] == [Ending.CANCELLED]
+
+
 def test_a_pod_seen_running_and_then_failed_is_one_failed_run():
     read = Readings()
     read(0, bound("p", "n"))
