@@ -162,6 +162,8 @@ class PastComparison:
                 )
         for what, hours in self.left_out.items():
             yield f"Left out: {hours:,.1f} node hours of {what}."
+        if not self.comparison.parts:
+            return
         if max_wait_s := self.replays.supposition.max_wait_s:
             yield f"Each batch pod is supposed to allow a wait of {max_wait_s / 60:,.0f} min."
         if SPOT in self.comparison.supposed:

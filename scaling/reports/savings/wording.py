@@ -102,8 +102,8 @@ class Findings:
         if steps:
             start = steps[0].change.before
             rows.insert(0, ("Starting point", dollars(start.cost), "", minutes(start.mean_wait_s), _lost_work(start)))
-            on_regular = " on regular nodes only" if steps[0].lever is SPOT else ""
-            meanings.insert(0, f"The cluster autoscaler{on_regular}.")
+            pools = "regular nodes only" if SPOT in self.comparison.given else "the pools as they are"
+            meanings.insert(0, f"The cluster autoscaler, on {pools}.")
         return Table(("Step", "Bill", "Change", "Mean wait", "Lost work"), rows, meanings)
 
     @property
