@@ -58,6 +58,7 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         draining |= {node.name for node in arrived if node.occupancy.running or not node.occupancy.movable}
     sizes = _sizes(state, config, pools)
     ended = tuple(run for report in workloads.reports.values() for run in report.runs)
+    others = state.spend.others
     snapshot = Snapshot(
         now=now,
         region=inventory.region if inventory else config.catalog.region,
@@ -73,7 +74,8 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         allocatable=config.allocatable,
         holds=tuple(hold for hold in state.capacity.holds if hold.until > now),
         quotas=state.capacity.quotas,
-        rented_elsewhere=state.spend.others.running if state.spend.others else (),
+        rented_elsewhere=others.running if others else (),
+        is_rented_elsewhere_known=not (others and others.is_unknown(now)),
         records=dict(state.capacity.records),
         availability=dict(state.capacity.availability),
         evicted_jobs=state.capacity.evicted_jobs,

@@ -76,6 +76,7 @@ class Snapshot:
     quotas: tuple[Quota, ...] = ()
     # What the other clusters run, as far as it takes from the commitments that all share.
     rented_elsewhere: tuple[Rental, ...] = ()
+    is_rented_elsewhere_known: bool = True
     # By `Offering.key`.
     records: Mapping[str, OfferingStats] = field(default_factory=dict)
     # By `availability_key`, for spot and for whatever Azure has refused.

@@ -1,13 +1,13 @@
 """A period's account of one cluster or all of them: the spend, the commitments' use, and the budgets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from scaling.controller.state.budgets import Budget
 from scaling.model.commitments import Commitment
 from scaling.reports.costs import Costs, read_costs
-from scaling.reports.view import ClusterView, look_at
+from scaling.reports.view import look_at
 from scaling.runtime.app import App
 from scaling.runtime.daily import RETENTION
 
@@ -53,15 +53,16 @@ def read_statement(app: App, cluster: str | None, since: datetime, until: dateti
 
     def use_of(commitment: Commitment, users: Sequence[str]) -> CommitmentUse:
         used = {name: costs[name].commitments_used.get(commitment.name, 0) for name in users}
-        listed_at = min(_listed_at(commitment, [views[name] for name in users]), default=until)
-        hours = commitment.hours_in_force(max(since, listed_at, now - RETENTION), until)
+        accounts = filter(None, (views[name].state.spend.account for name in users))
+        # A cluster that was added later knows of less.
+        offered = max((each.offered(commitment, max(since, now - RETENTION), until) for each in accounts), default=0)
         price = commitment.dollars_per_hour
         return CommitmentUse(
             name=commitment.name,
             cluster=users[0] if commitment.pool else None,
             unit="dollars" if commitment.is_savings_plan else "node-hours",
             used=max(sum(used.get(name, 0) for name in wanted), 0),
-            unused=max(commitment.amount * hours - sum(used.values()), 0),
+            unused=max(offered - sum(used.values()), 0),
             dollars_per_unit=None if price is None else price / commitment.amount,
         )
 
@@ -75,10 +76,3 @@ def read_statement(app: App, cluster: str | None, since: datetime, until: dateti
         commitments=[*pools, *(use_of(each, list(views)) for each in shared)],
         budgets={name: list(views[name].state.spend.budgets(views[name].policy, now)) for name in wanted},
     )
-
-
-def _listed_at(commitment: Commitment, views: Sequence[ClusterView]) -> Iterator[datetime]:
-    for view in views:
-        account = view.state.spend.account
-        if account and commitment.name in account.listed_at:
-            yield account.listed_at[commitment.name]

@@ -14,7 +14,7 @@ from scaling.controller.former_groups import with_former_groups
 from scaling.controller.ports import Ports
 from scaling.controller.state import State
 from scaling.controller.state.events import JournalEntry, SpendSampled
-from scaling.model.decision import Decision, SchedulingStatus
+from scaling.model.decision import Decision, Note, SchedulingStatus
 from scaling.model.forecasts import Forecasts
 from scaling.model.jobs import JobRun
 from scaling.model.reasons import ReasonCode
@@ -198,11 +198,20 @@ class StoredJournal:
         if self._held_cursors is not None:
             state.sources = dict(self._held_cursors)
         others = [note for note in state.notes if (note.subject, note.code) != (SUBJECT, ReasonCode.NOT_RECORDED)]
-        state.notes = brief_notes([*state.backlog.notes(self.leased_at), *others])
+        state.notes = brief_notes([*state.backlog.notes(self.leased_at), *self._notes_on_other_clusters(), *others])
         data = pack(state)
         if data != self._stored:
             self._lease.write(data)
             self._stored = data
+
+    def _notes_on_other_clusters(self) -> list[Note]:
+        others = self.state.spend.others
+        if not (others and others.is_unknown(self.leased_at)):
+            return []
+        text = (
+            f"does not give the other clusters' use of the commitments, so no new node counts as free: {others.fault}"
+        )
+        return [Note(SUBJECT, text, ReasonCode.NOT_RECORDED)]
 
     def _store_decision(self, identifier: str, snapshot: Snapshot, decision: Decision) -> None:
         cluster = self.cluster

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from scaling.aks.operations import SHOW_WITHIN, Operation, Phase
+from scaling.controller.state.commitments import Account, Listing
 from scaling.controller.state.meter import Meter
 from scaling.controller.state.node_lifecycle import Machine, NodePhase
 from scaling.controller.state.overrides import Overrides
 from scaling.controller.state.pool_failures import UnfinishedUpgrade
 from scaling.controller.state.pool_status import PoolBackoff
+from scaling.model.commitments import hour_of
 from scaling.model.nodes import CordonState
+from scaling.runtime.shared_use import published_use
 from scaling.runtime.stored_state import ClusterState, state_blob, state_of, unpack_state
 from scaling.store.attempts import Attempts
 from scaling.store.decisions import Decisions
@@ -39,6 +42,8 @@ class Backup:
     unfinished_upgrades: dict[str, UnfinishedUpgrade] = field(default_factory=dict)
     # Those that must not be taken for ordinary ones.
     machines: dict[str, Machine] = field(default_factory=dict)
+    # By commitment. What went unused cannot be told without them.
+    listings: dict[str, tuple[Listing, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, state: ClusterState) -> "Backup":
@@ -58,6 +63,7 @@ class Backup:
                 if each.unfinished_upgrade is not UnfinishedUpgrade.NONE
             },
             machines={name: replace(each, jobs={}) for name, each in state.nodes.machines.items() if _stands_out(each)},
+            listings=state.spend.account.listings if state.spend.account else {},
         )
 
     def restore(self, state: ClusterState) -> None:
@@ -91,6 +97,9 @@ def open_state(
         return state, None
     state.spend.meter, state.observed_since = meter, now
     state.decisions_recorded = Decisions(tables, cluster).latest_serial()
+    if backup and backup.listings:
+        use = published_use(tables, cluster)
+        state.spend.account = Account(at=now, listings=backup.listings, shared_use=use, lost_hour=hour_of(now))
     if backup:
         backup.restore(state)
         consequence = "Operators' commands, running operations and the month's spend came back from the tables."

@@ -3,6 +3,7 @@
 import base64
 import logging
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from scaling.controller.state.commitments import OtherClusters, SharedUse
@@ -19,6 +20,14 @@ _READ_EVERY = timedelta(minutes=1)
 
 def publish_use(tables: Tables, cluster: str, use: SharedUse) -> None:
     tables.merge(REQUESTS_TABLE, [row(_PARTITION, cluster, use=base64.b64encode(pack(use)).decode())])
+
+
+def published_use(tables: Tables, cluster: str) -> SharedUse | None:
+    stored = tables.get(REQUESTS_TABLE, _PARTITION, cluster)
+    try:
+        return _use_in(stored) if stored else None
+    except DamagedError:
+        return None
 
 
 class OthersReader:
@@ -38,6 +47,7 @@ class OthersReader:
                 self._latest = OtherClusters(tuple(map(_use_in, rows)), read_at=now)
             except StorageError as error:
                 logger.error("The other clusters' use of the commitments cannot be read: %r", str(error))
+                self._latest = replace(self._latest, fault=str(error))
         return self._latest
 
     def _is_wanted(self, stored: Row) -> bool:

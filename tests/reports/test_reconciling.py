@@ -20,7 +20,7 @@ from tests.reports.browser import Page
 from tests.reports.scenes import AWKWARD_NAME, gpu_cluster, poolcast
 from tests.reports.test_costs import A100_PRICE, by, cost, start
 from tests.rig import CLUSTER, Rig
-from tests.runtime.test_commitments import GROUPS, OTHER, RESERVED, rig_with, with_second_cluster
+from tests.runtime.test_commitments import GROUPS, OTHER, RESERVED, lose_the_state, rig_with, with_second_cluster
 
 MONTH_START = NOW.replace(day=1, hour=0, minute=0)
 
@@ -60,6 +60,40 @@ def test_reserved_nodes_cost_nothing_more_and_their_use_is_shown():
     assert spent["covered_dollars"] == pytest.approx(30 * A100_PRICE)
     [reservation] = spent["commitments"]
     assert (reservation["used"], reservation["unused"], reservation["unit"]) == (30, 10, "node-hours")
+
+
+def test_what_went_unused_outlasts_a_lost_state():
+    rig = rig_with(3)
+    rig.cycle()
+    later(rig, hours=10)
+    lose_the_state(rig)
+    rig.cycle()
+    later(rig, hours=2)
+    [reservation] = cost(rig)["commitments"]
+    assert (reservation["used"], reservation["unused"]) == pytest.approx((36, 12))
+
+
+@pytest.mark.parametrize(("nodes", "unused"), [(8, 10 + 2 * 5), (2, 10)])
+def test_a_reservation_that_is_changed_had_its_old_size_until_then(nodes, unused):
+    rig = rig_with(3, {"gpu": GROUPS["gpu"] | {"reserved": {"gpu": 4}}}, {})
+    rig.cycle()
+    later(rig, hours=10)
+    rig.configure({"gpu": GROUPS["gpu"] | {"reserved": {"gpu": nodes}}})
+    rig.cycle()
+    later(rig, hours=2)
+    assert cost(rig)["commitments"][0]["unused"] == pytest.approx(unused)
+
+
+def test_a_term_that_has_ended_leaves_nothing_more_unused():
+    ends = NOW.date() + timedelta(days=1)
+    rig = rig_with(3, top={"reservations": {"paid": RESERVED["reservations"]["paid"] | {"ends": ends}}})
+    rig.cycle()
+    covered_hours = 24 - NOW.hour
+    later(rig, hours=covered_hours + 5)
+    spent = cost(rig)
+    [reservation] = spent["commitments"]
+    assert (reservation["used"], reservation["unused"]) == pytest.approx((3 * covered_hours, covered_hours))
+    assert spent["dollars"] == pytest.approx(3 * 5 * A100_PRICE)
 
 
 @pytest.mark.parametrize("top", [{}, RESERVED])

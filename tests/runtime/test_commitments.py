@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from scaling.runtime.stored_state import read_state
+from scaling.runtime.stored_state import read_state, state_blob
 from scaling.store import names
+from scaling.store.formats import row
 from scaling.store.ports import StorageError
 from tests.builders import A100, NOW
 from tests.rig import CLUSTER, Rig
@@ -103,3 +104,51 @@ def test_idle_clusters_write_nothing_more_and_read_one_row_a_minute():
         return rig.memory.calls - before
 
     assert calls(RESERVED) - calls({}) == {"scan": 2 * 5}
+
+
+def lose_the_state(rig):
+    del rig.memory.contents[names.STATE_CONTAINER][state_blob(CLUSTER)]
+    rig.restart()
+
+
+def test_a_lost_state_does_not_give_its_hour_the_reservation_twice():
+    rig = rig_with(6)
+    rig.run(minutes=31)
+    lose_the_state(rig)
+    rig.run(minutes=35)
+    assert spent(rig) == pytest.approx(2 * PRICE * 1.1)
+
+
+def test_nor_does_it_give_that_hour_to_the_other_cluster():
+    rig = with_second_cluster(rig_with(4), 4)
+    rig.run(minutes=31)
+    lose_the_state(rig)
+    rig.run(minutes=35)
+    assert spent(rig, OTHER) == pytest.approx(2 * PRICE * 1.1)
+
+
+def test_a_refused_request_costs_the_other_cluster_nothing():
+    rig = with_second_cluster(rig_with(0), 4)
+    rig.aks.set_capacity(A100, None, 0)
+    for zone in "123":
+        rig.aks.set_capacity(A100, zone, 0)
+    rig.submit("train", gpus=1, count=4, cluster=CLUSTER)
+    rig.run(seconds=30)
+    rig.send({"event": "cancelled", "job_id": "train", "cluster": CLUSTER})
+    rig.run(minutes=66)
+    assert [attempt.outcome.status for attempt in rig.attempts()] == ["failed"]
+    assert (spent(rig), spent(rig, OTHER)) == pytest.approx((0, 0), abs=1e-9)
+
+
+def test_a_spent_budget_buys_nothing_while_the_other_clusters_use_is_unknown():
+    rig = with_second_cluster(rig_with(0, {"gpu": GROUPS["gpu"] | {"monthly_budget": 0}}), 4)
+    rig.run(minutes=2)
+    rig.storage.tables.merge(names.REQUESTS_TABLE, [row("commitments.use", OTHER, use="rubbish")])
+    rig.restart()
+    rig.submit("train", gpus=1, count=4, cluster=CLUSTER)
+    rig.run(minutes=3)
+    assert not rig.writes("PUT")
+    assert [note for note in rig.state.notes if "other clusters" in note.text and OTHER in note.text]
+    # Its owner writes the row anew each hour.
+    rig.run(minutes=58)
+    assert not [note for note in rig.state.notes if "other clusters" in note.text]

@@ -4,13 +4,15 @@ Within an hour, nodes are metered as if the hour would go on as it is now. That 
 half an hour fill four reserved ones, and another cluster may have begun to use them a moment ago. So an hour that is
 over is *settled*: the ledger is applied to all the clusters' VM-hours, and the difference is recorded.
 
-Clusters never wait for each other. Each publishes a `SharedUse` when its VMs change, and reads the others' about once a
-minute. Soon after an hour's end all have the same figures for it, and so their shares add up to no more than the whole.
+Clusters never wait for each other. Each publishes a `SharedUse` when its VMs change and once an hour, and reads the
+others' about once a minute. Soon after an hour's end all have the same figures for it, and so their shares add up to no
+more than the whole.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from scaling.model.commitments import HOUR, Commitment, Match, Rental, added_up, by_hour, hour_of, in_force, match
 from scaling.model.usage import Correction, Cover
@@ -19,6 +21,17 @@ from scaling.model.usage import Correction, Cover
 _SETTLED_AFTER = timedelta(minutes=5)
 # How far back a cluster's published use goes. An hour that could not be settled by then stays as it was metered.
 HOURS_KEPT = timedelta(hours=48)
+# While the other clusters' use cannot be read, the last reading is trusted for this long.
+_READING_LASTS = timedelta(minutes=5)
+# Of one commitment. Beyond this the oldest are forgotten.
+_MAX_LISTINGS = 20
+
+
+class Listing(NamedTuple):
+    """An amount that the configuration has given a commitment, which holds until the next."""
+
+    since: datetime
+    amount: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,16 +51,30 @@ class SharedUse:
         hours = {hour: self.in_hour(hour, now) for hour, _ in by_hour(now - HOURS_KEPT, now)}
         return SharedUse(since=now, running=running, hours={hour: each for hour, each in hours.items() if each})
 
+    def without(self, rentals: Sequence[Rental], since: datetime, now: datetime) -> "SharedUse":
+        """As if those VMs had not run in that period."""
+        use = self.then(self.running, now)
+        hours = dict(use.hours)
+        for hour, share in by_hour(since, now):
+            if hour in hours:
+                hours[hour] = added_up((*hours[hour], *added_up(rentals, -share)))
+        return replace(use, hours=hours)
+
 
 @dataclass(frozen=True, slots=True)
 class OtherClusters:
     uses: tuple[SharedUse, ...]
     # `None` if they could not be read yet.
     read_at: datetime | None
+    # Why the latest try to read them failed, if it did.
+    fault: str = ""
 
     @property
     def running(self) -> tuple[Rental, ...]:
         return added_up(rental for use in self.uses for rental in use.running)
+
+    def is_unknown(self, now: datetime) -> bool:
+        return bool(self.fault) and (self.read_at is None or now - self.read_at > _READING_LASTS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,14 +99,16 @@ class Account:
     shares: dict[str, float] = field(default_factory=dict)
     open_hours: dict[datetime, _OpenHour] = field(default_factory=dict)
     shared_use: SharedUse | None = None
-    # By commitment, since when it has been in the configuration. Its use before that is not known.
-    listed_at: dict[str, datetime] = field(default_factory=dict)
+    # By commitment, oldest first. Its use before the first is not known.
+    listings: dict[str, tuple[Listing, ...]] = field(default_factory=dict)
+    # The hour in which the state was lost. Settling only the rest of it would apply the commitments to it twice.
+    lost_hour: datetime | None = None
 
     def take(
         self, running: Sequence[Rental], commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
     ) -> None:
         """Notes what is running now. While that and its cover stay the same, nothing changes, which spares a write."""
-        self.listed_at = {each.name: self.listed_at.get(each.name, now) for each in commitments}
+        self.listings = {each.name: self._listings_of(each, now) for each in commitments}
         elsewhere = others.running if others else ()
         matches = match(in_force(commitments, now), [*running, *elsewhere])[: len(running)]
         cover = _cover_of(matches)
@@ -91,10 +120,25 @@ class Account:
         if self.shared_use is None:
             # Even with nothing running, since a row from before the state was lost may say otherwise.
             self.shared_use = SharedUse(since=now, running=shared) if others else None
-        elif shared != self.shared_use.running:
+        elif shared != self.shared_use.running or (shared and self.shared_use.since < hour_of(now)):
+            # The hourly write mends a row that was deleted or damaged.
             self.shared_use = self.shared_use.then(shared, now)
 
-    def take_back(self, pool: str, vms: int, since: datetime, now: datetime) -> None:
+    def _listings_of(self, commitment: Commitment, now: datetime) -> tuple[Listing, ...]:
+        listings = self.listings.get(commitment.name, ())
+        if listings and listings[-1].amount == commitment.amount:
+            return listings
+        return (*listings, Listing(now, commitment.amount))[-_MAX_LISTINGS:]
+
+    def offered(self, commitment: Commitment, since: datetime, until: datetime) -> float:
+        """How much of it there was to use in a period: VM-hours of a reservation, or dollars of a savings plan."""
+        total = 0.0
+        for listing in reversed(self.listings.get(commitment.name, ())):
+            total += listing.amount * commitment.hours_in_force(max(since, listing.since), until)
+            until = min(until, listing.since)
+        return total
+
+    def take_back(self, pool: str, vms: int, commitments: Sequence[Commitment], since: datetime, now: datetime) -> None:
         """For VMs that never came. The dollars are the caller's to refund; their use goes when the hour is settled."""
         rental = next((each._replace(vms=-vms) for each in self.running if each.pool == pool), None)
         if rental is None:
@@ -104,6 +148,10 @@ class Account:
         for hour, share in by_hour(since, now):
             if hour in self.open_hours:
                 self.open_hours[hour] = self.open_hours[hour].plus([rental], cover, share)
+        if self.shared_use:
+            real = _beyond_own_pools(added_up((*self.running, rental)), commitments)
+            unreal = added_up((*self.shared_use.running, *added_up(real, -1)))
+            self.shared_use = self.shared_use.without(unreal, since, now)
 
     def settle(
         self, commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
@@ -113,7 +161,7 @@ class Account:
             self._count_until(now)
         settlements = []
         for hour in [hour for hour in self.open_hours if hour + HOUR <= now]:
-            if others and hour < now - HOURS_KEPT:
+            if hour == self.lost_hour or (others and hour < now - HOURS_KEPT):
                 del self.open_hours[hour]
             elif others is None or (others.read_at and others.read_at >= hour + HOUR + _SETTLED_AFTER):
                 settlements.append(self._settle(hour, commitments, others.uses if others else ()))

@@ -170,7 +170,7 @@ class Spend:
         dollars = pool.offering.price_per_hour(size) * refund.nodes * ((now - refund.since) / HOUR)
         covered = dollars * self.covered_shares.get(pool.name, 0)
         if self.account:
-            self.account.take_back(pool.name, refund.nodes, refund.since, now)
+            self.account.take_back(pool.name, refund.nodes, policy.commitments, refund.since, now)
         group = policy.group_of(pool) or ""
         paid = {group: covered - dollars}
         return Correction(refund.since, now, paid, idle_dollars=paid, cover=Cover({group: -covered}))

@@ -93,6 +93,9 @@ class CommitmentTracker:
         matches = match(self._commitments, [*self._running, *bought, *self._snapshot.rented_elsewhere])
         used = _used(matches)
         self._left = {each.name: max(each.amount - used[each.name], 0) for each in self._commitments}
+        if not self._snapshot.is_rented_elsewhere_known:
+            # Other clusters may have taken it all. A node that was wrongly thought free would get past a budget.
+            self._left |= {each.name: 0 for each in self._commitments if not each.pool}
         options = [*(self._existing[rental.pool] for rental in self._running), *self._bought]
         self.covered = {}
         for option, each in zip(options, matches, strict=False):
