@@ -30,6 +30,7 @@ def test_the_promises_hold_over_random_histories(first):
     "number",
     [
         pytest.param(7221, id="an upgrade overtakes a scale-up and fails between two readings"),
+        pytest.param(143, id="an upgrade fails a scale-up whose machine is billed"),
         pytest.param(6803, id="a dear node sits out a fixed idle time while a job waits"),
     ],
 )

@@ -128,6 +128,7 @@ class State:
             match event:
                 case events.ScaleUpFailed():
                     self.capacity.take_failure(event, config.catalog, self.pools.cores_by_quota(config.catalog), now)
+                    self.spend.refusals.take_failure(event.pool.name, event.failure)
                 case events.NodeNeverRegistered():
                     self.capacity.take_failed_registration(event.pool, config.catalog, now)
                 case events.NodesRegistered():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from scaling.aks.failures import Cause, Failure
 from scaling.aks.operations import NOT_AS_ASKED, Operation
 from scaling.model.nodes import Node
 from scaling.model.pools import Pool
@@ -30,6 +31,12 @@ class _Request:
     undelivered: int | None = None
     # AKS lists all its machines although it failed. One of them is surely dead; the others may be billed.
     is_in_doubt: bool = False
+    # Its error is no refusal, such as that of an upgrade which overtook it. Then none of them need be dead.
+    has_other_error: bool = False
+
+    @property
+    def refused(self) -> int:
+        return 0 if self.is_in_doubt and self.has_other_error else self.undelivered or 0
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,6 +50,10 @@ class Refusals:
         was_refused = outcome.status in (Status.FAILED, Status.LOST) and outcome.error_code != NOT_AS_ASKED
         if request and request.requested_at == attempt.requested_at and was_refused:
             request.undelivered = 1 if request.is_in_doubt else attempt.nodes - attempt.delivered
+
+    def take_failure(self, pool: str, failure: Failure) -> None:
+        if pool in self.requests and failure.cause is Cause.UNKNOWN:
+            self.requests[pool].has_other_error = True
 
     def take_doubt(self, pool: str) -> None:
         if pool in self.requests:
@@ -59,8 +70,8 @@ class Refusals:
             is_running = scale_ups.get(pool) == request.requested_at
             if is_running or (request.is_in_doubt and pool in doubtful and pool not in scale_ups):
                 requests[pool] = request
-            elif request.undelivered and counts[pool] < request.nodes:
-                gone = min(request.undelivered, request.nodes - counts[pool])
+            elif request.refused and counts[pool] < request.nodes:
+                gone = min(request.refused, request.nodes - counts[pool])
                 refunds.append(Refund(request.pool, gone, request.metered_since))
         for each in running:
             requests.setdefault(
