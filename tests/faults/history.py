@@ -71,6 +71,7 @@ class History:
         shared=False,
         replaces=False,
         allowances=(),
+        reserved=0,
     ):
         """With no `mode`, groups have a fixed idle time and so no spare nodes, and purchases can be counted exactly.
 
@@ -90,6 +91,8 @@ class History:
             sizes = {"template": "theirs", "vm_sizes": [D8, LARGE] if replaces else [D8], "priorities": priorities}
             groups["shared"] = sizing | sizes | {"max_nodes": MAX_NODES}
         top = {"scaling": {"mode": {"basic": {"flavor_gpu": 0}}}}
+        if reserved:
+            top["reservations"] = {"paid": {"vm_size": A100, "region": "eastus2", "nodes": reserved}}
         # Only after a renaming could the groups' own limits let the cluster have more than their sum.
         self.cluster_limit = MAX_NODES + 2 + shared if renames else 1000
         cluster = {"timing": {"poll": "1m"}, "max_nodes": self.cluster_limit}
@@ -115,7 +118,7 @@ class History:
             self.world.avoided = lambda: rig.state.nodes.deleting
         # By container and name, what was left of each blob.
         self.damaged = {}
-        self.promises, self.spend, self.learnt = Promises(self), Spend(self, NEW_MONTH), Learnt(self)
+        self.promises, self.spend, self.learnt = Promises(self), Spend(self, NEW_MONTH, reserved), Learnt(self)
         self.replacing = Replacing(self, MAX_NODES)
         self.steering = Steering(self)
         self.world.around_steering, self.world.on_move = self._around_steering, self.steering.note_move
@@ -288,7 +291,9 @@ class History:
             self.learnt.note(pools, machines)
             if rig.now == end:
                 return
-            until = min(at for at in (end, NEW_MONTH, rig.aks.next_event_at()) if at and at > rig.now)
+            until = min(
+                at for at in (end, NEW_MONTH, self.spend.end_of_hour(), rig.aks.next_event_at()) if at and at > rig.now
+            )
             self.spend.add_up(until, stalled=stalled)
             rig.clock.skip_to(until)
 

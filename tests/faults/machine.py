@@ -91,6 +91,8 @@ def script(number):
         for allowance in () if settings["with_scheduler"] else settings["allowances"]:
             allowance["means"] = allowance["means"] and Means.CHECK
         settings["spot"] |= random.random() < 0.8
+    # One in ten has a reservation for one or two of the nodes of `solo`. This is not drawn either.
+    settings["reserved"] = {3: 1, 16: 2}.get(number % 20, 0)
     always, possible = _kinds_of_step(settings)
     # Swarm testing: a history that has only some kinds of step goes deeper into each of them.
     kinds = [*always, *random.sample(sorted(possible), random.randint(2, len(possible)))]
