@@ -1,7 +1,6 @@
 """Draws the README's picture, the top of a savings page: `python -m tests.reports.picture [KEPT_PAGE]`.
 
-The jobs are three weeks of ThetaGPU's, from the Argonne Leadership Computing Facility. Which of them may wait or move
-is made up. Everything else is `poolcast replay`'s default.
+The jobs are the made-up research team's. Each is supposed to checkpoint, and to allow a wait and a move.
 """
 
 import sys
@@ -9,22 +8,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from scaling.cli.main import main
-from tests.components import ROOT, shared_data
+from tests.components import ROOT
 from tests.reports.browser import chromium
 
+TRACE = ROOT / "examples" / "traces" / "generated-research-team.csv"
+OPTIONS = ("--spot", "--checkpoint", "30m", "--suppose-max-wait", "4h", "--suppose-movable")
 # As far as the end of the table of where the saving comes from.
-WINDOW = "1100,890"
+WINDOW = "1100,930"
 
 
-def draw(folder, page):
-    trace = shared_data("traces/thetagpu-flexible.csv")
-    status = main(["replay", str(trace), "--spot", "--checkpoint", "30m", "--compare", str(page)])
-    if status:
-        sys.exit(status)
+def photograph(page, folder):
     options = f"--window-size={WINDOW}", "--disable-lcd-text", "--hide-scrollbars"
     chromium(page.read_text(encoding="utf-8"), folder, *options, f"--screenshot={ROOT / 'docs' / 'report.png'}")
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as name:
-        draw(Path(name), Path(sys.argv[1]) if sys.argv[1:] else Path(name) / "savings.html")
+        page = Path(sys.argv[1]) if sys.argv[1:] else Path(name) / "savings.html"
+        if status := main(["replay", str(TRACE), *OPTIONS, "--compare", str(page)]):
+            sys.exit(status)
+        photograph(page, Path(name))
