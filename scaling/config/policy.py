@@ -56,6 +56,10 @@ class Policy:
         pools = (pool for group in self.groups.values() for pool in group.reserved.items())
         return (*(reservation_of_pool(name, nodes) for name, nodes in pools), *self.shared_commitments)
 
+    @property
+    def has_default_waits(self) -> bool:
+        return bool(self.team_max_waits) or any(group.default_max_wait is not None for group in self.groups.values())
+
     def mode_of(self, group: str) -> str:
         return self.groups[group].mode or AUTO
 

@@ -116,9 +116,7 @@ class Allowances:
 
 def may_allow_a_wait(policy: Policy, jobs: Sequence[Job | RunningJob]) -> bool:
     """Whether any of the jobs says that it can wait, or could have a default."""
-    if policy.team_max_waits or any(group.default_max_wait is not None for group in policy.groups.values()):
-        return True
-    return _any_says_so(jobs)
+    return policy.has_default_waits or _any_says_so(jobs)
 
 
 def _any_says_so(jobs: Sequence[Job | RunningJob]) -> bool:

@@ -79,6 +79,7 @@ def connect_schedulers(
                 token=token,
                 identity_label=policy.pattern_id,
                 beside_slurm=settings.slurm is not None,
+                has_default_waits=policy.has_default_waits,
             )
         )
     if settings.slurm is not None:

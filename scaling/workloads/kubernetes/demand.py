@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from scaling.model.decision import Note
 from scaling.model.jobs import POD_SOURCE, Job
-from scaling.model.placement import INFLEXIBLE
+from scaling.model.placement import INFLEXIBLE, Flexibility
 from scaling.model.reasons import ReasonCode
 from scaling.planner.wording import counted, some_of
 from scaling.workloads.kubernetes.flexibility import STARTS_AT_ONCE
@@ -235,7 +235,10 @@ class Demand:
 
 def _without_free_waiting(job: Job) -> Job:
     """For a member whose gang is paying for nodes already."""
-    return job if job.flexibility is INFLEXIBLE else replace(job, flexibility=STARTS_AT_ONCE)
+    if job.flexibility is INFLEXIBLE:
+        # A cut-off that has passed ends a default wait, and changes nothing where there is no default.
+        return replace(job, flexibility=Flexibility(cut_off_at=job.submitted_at))
+    return replace(job, flexibility=STARTS_AT_ONCE)
 
 
 def _gang_key(pod: Pod) -> str | None:

@@ -174,8 +174,8 @@ def _post(api: Api, news: News, now: datetime) -> None:
 def _subject_of(news: News) -> dict[str, str]:
     """An evicted pod is soon gone, so its Job is told."""
     pod = news.pod
-    if news.is_of_an_eviction and pod.placement and pod.placement.owning_job:
-        job_id, uid = pod.placement.owning_job
+    if news.is_of_an_eviction and pod.owning_job:
+        job_id, uid = pod.owning_job
         name = job_id.partition("/")[2]
         return {"apiVersion": "batch/v1", "kind": "Job", "namespace": pod.namespace, "name": name, "uid": uid}
     return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}

@@ -59,7 +59,7 @@ class ClusterObjects:
         self.admitted: dict[str, documents.Template] = {}
         self._written: dict[str, documents.Template] = {}
         self.requests: list[ProvisioningRequest] = []
-        # By namespace/name, and only where a pod has placement marks.
+        # By namespace/name, and only where a pod can wait or be steered.
         self.owning_jobs: dict[str, OwningJob] = {}
         self.moves: list[MovedPod] = []
         # By kind and namespace/name.

@@ -29,11 +29,9 @@ class MovedPod(NamedTuple):
     @classmethod
     def of(cls, pod: Pod, destination: Destination, now: datetime) -> "MovedPod":
         assert pod.placement is not None
-        assert pod.placement.owning_job is not None
+        assert pod.owning_job is not None
         until = int(now.timestamp()) + pod.placement.termination_grace_s + _REPLACED_WITHIN_S
-        return cls(
-            pod.id, pod.placement.owning_job[0], pod.work_id, destination.priority.value, destination.vm_size, until
-        )
+        return cls(pod.id, pod.owning_job[0], pod.work_id, destination.priority.value, destination.vm_size, until)
 
 
 def recalled(memory: SourceMemory) -> list[MovedPod]:

@@ -1,5 +1,7 @@
 """The batch Jobs whose pods can wait or be steered, and whether such a Job replaces an evicted pod at no cost."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from http import HTTPStatus
@@ -15,6 +17,10 @@ from scaling.workloads.kubernetes.pods import Pod
 
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
 _LONGEST_DEADLINE_S = 10 * 366 * 24 * 3600
+# A Job's `activeDeadlineSeconds` can be changed while it waits.
+_KEPT_FOR = timedelta(minutes=5)
+_NAME = re.compile(r"[a-z0-9.-]{1,253}")
+_MAX_BY_NAME = 5
 
 
 class ConditionPattern(Document):
@@ -43,6 +49,8 @@ class OwningJobSpec(Document):
     pod_replacement_policy: Text = "Failed"
     managed_by: Text = _JOB_CONTROLLER
     suspend: bool = False
+    parallelism: int = 1
+    completions: int | None = None
     active_deadline_seconds: int | None = None
 
 
@@ -75,6 +83,8 @@ class OwningJob(Object):
     def objection_to_evicting(self) -> str | None:
         """Why an evicted pod would not come back, once, held by our gate, and with all of its retries left."""
         spec = self.spec
+        if self.flaw:
+            return f"its Job {self.flaw}"
         if spec.template is None or not has_our_gate(spec.template.spec):
             return f"its Job's template lacks the scheduling gate {GATE}, so its next pod could not be steered"
         if spec.managed_by != _JOB_CONTROLLER:
@@ -88,6 +98,8 @@ class OwningJob(Object):
             return "a move could count as a failure, by a rule of its Job's that comes before ignoring DisruptionTarget"
         if spec.pod_replacement_policy != "Failed":
             return "its Job's podReplacementPolicy is not Failed, so two pods would run at once"
+        if spec.completions is None and spec.parallelism > 1:
+            return "its Job has no `completions`, so it replaces no pod once another has succeeded"
         return None if self.makes_pods else "its Job is ending, and would not replace it"
 
 
@@ -98,23 +110,39 @@ class OwningJobs:
         self._api = api
         # By id and UID. `None` is one that was looked for, and is not there.
         self._known: dict[tuple[str, str], OwningJob | None] = {}
+        self._known_since: datetime | None = None
 
-    def read(self, pods: Iterable[Pod], afresh: Collection[str]) -> Mapping[str, OwningJob]:
-        """By id: the Jobs of those pods that have placement marks, and those named in `afresh`."""
-        wanted = {pod.placement.owning_job for pod in pods if pod.placement and not pod.finished}
-        known = {key: self._known.get(key) for key in wanted if key and key in self._known}
-        missing = {key for key in wanted if key and (key not in known or key[0] in afresh)}
-        ids = {job_id for job_id, _ in missing}.union(afresh)
+    def read(self, pods: Iterable[Pod], afresh: Collection[str], now: datetime) -> Mapping[str, OwningJob]:
+        """By id: the Jobs of these pods, and those named in `afresh`."""
+        if self._known_since is None or abs(now - self._known_since) >= _KEPT_FOR:
+            self._known, self._known_since = {}, now
+        wanted = {pod.owning_job for pod in pods if pod.owning_job}
+        known = {key: job for key, job in self._known.items() if key in wanted}
+        missing = {(job_id, uid) for job_id, uid in wanted if (job_id, uid) not in known or job_id in afresh}
         listed: dict[str, OwningJob] = {}
         try:
-            for namespace in sorted({job_id.partition("/")[0] for job_id in ids}):
-                for job in self._api.items(f"/apis/batch/v1/namespaces/{namespace}/jobs", OwningJob):
-                    if job.metadata.id in ids and not job.flaw:
-                        listed[job.metadata.id] = job
-            known |= {key: listed.get(key[0]) for key in missing}
+            listed = self._list({job_id for job_id, _ in missing}.union(afresh))
+            known |= {(job_id, uid): listed.get(job_id) for job_id, uid in missing}
         except RefusedError as error:
             # Without them no pod is moved, and all else goes on.
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
         self._known = known
         return {job.metadata.id: job for job in known.values() if job} | listed
+
+    def _list(self, ids: Collection[str]) -> dict[str, OwningJob]:
+        by_namespace: dict[str, list[str]] = defaultdict(list)
+        for job_id in sorted(ids):
+            namespace, _, name = job_id.partition("/")
+            # An owner reference may say anything, and the server would refuse a selector that has it.
+            if _NAME.fullmatch(name):
+                by_namespace[namespace].append(name)
+        jobs = {}
+        for namespace, names in by_namespace.items():
+            # A namespace may keep thousands of finished Jobs, so a few are asked for by name.
+            selectors = [f"metadata.name={name}" for name in names] if len(names) <= _MAX_BY_NAME else [""]
+            for fields in selectors:
+                for job in self._api.items(f"/apis/batch/v1/namespaces/{namespace}/jobs", OwningJob, fields=fields):
+                    if job.metadata.id in ids:
+                        jobs[job.metadata.id] = job
+        return jobs

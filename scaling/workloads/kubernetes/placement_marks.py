@@ -22,8 +22,6 @@ class PlacementMarks:
     admitted: Admitted | None
     resource_version: str
     has_annotations: bool
-    # The id and UID of the batch Job that controls it.
-    owning_job: tuple[str, str] | None
     termination_grace_s: int
     # The mark that forbids evicting it.
     protected_by: str | None
@@ -36,9 +34,6 @@ def placement_marks(document: PodDocument, marks: Mapping[str, str], protected_b
     admitted = None if is_gated else Admitted.read(marks)
     if flexibility is INFLEXIBLE and not is_gated and admitted is None:
         return None
-    owner, owning_job = metadata.owner, None
-    if owner and owner.controller and owner.kind == "Job" and owner.api_version in ("batch/v1", ""):
-        owning_job = f"{metadata.namespace}/{owner.name}", owner.uid
     return PlacementMarks(
         flexibility=flexibility,
         problem=problem,
@@ -46,7 +41,6 @@ def placement_marks(document: PodDocument, marks: Mapping[str, str], protected_b
         admitted=admitted,
         resource_version=metadata.resource_version,
         has_annotations=bool(metadata.annotations),
-        owning_job=owning_job,
         termination_grace_s=spec.termination_grace_period_seconds,
         protected_by=protected_by,
     )

@@ -76,6 +76,8 @@ class Pod(PodLike):
     # The volumes that its owner says may be lost.
     disposable_volumes: tuple[str, ...]
     has_controller: bool
+    # The id and UID of the batch Job that controls it.
+    owning_job: tuple[str, str] | None
     # Of a service's pod: what its replicas have in common.
     service: str
     # Of a service that may have been resized in place: its owner's kind and id, and its spec as it is now.
@@ -193,6 +195,7 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         is_protected=is_protected and role is Role.SERVICE,
         disposable_volumes=disposable,
         has_controller=metadata.owner is not None,
+        owning_job=_owning_job(metadata),
         service=service_name(metadata) if role is Role.SERVICE else "",
         resized=_resized(metadata, spec) if role is Role.SERVICE and not pin else None,
         job_name=job_name(metadata),
@@ -264,6 +267,13 @@ def _role(metadata: Metadata, spec: PodSpec, gang: Membership | None, marks: Map
     if spec.restart_policy != "Always" or owner_kind.endswith(("Job", "Workflow")) or in_gang or _JOB_ID in marks:
         return Role.JOB
     return Role.DAEMON if metadata.annotations.get(_LIKE_A_DAEMON) == "true" else Role.SERVICE
+
+
+def _owning_job(metadata: Metadata) -> tuple[str, str] | None:
+    owner = metadata.owner
+    if owner and owner.controller and owner.kind == "Job" and owner.api_version in ("batch/v1", ""):
+        return f"{metadata.namespace}/{owner.name}", owner.uid
+    return None
 
 
 def _safe_to_evict(metadata: Metadata) -> str:

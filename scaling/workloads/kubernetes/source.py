@@ -65,8 +65,13 @@ class KubernetesSource:
         token: Callable[[str], str],
         identity_label: str = "",
         beside_slurm: bool = False,
+        has_default_waits: bool = False,
     ) -> None:
-        """`beside_slurm` is whether Slurm is a source too, and so drains a slurmd before its node is deleted."""
+        """`beside_slurm` is whether Slurm is a source too, and so drains a slurmd before its node is deleted.
+
+        `has_default_waits` is whether a group or a team may let a pod wait that says nothing itself.
+        """
+        self._has_default_waits = has_default_waits
         self._settings, self._identity_label, self._beside_slurm = settings, identity_label, beside_slurm
         self._api = Api(settings, cluster_kubeconfig, token)
         self._pods = WatchedList[documents.PodDocument, Pod](self._api, PODS, documents.PodDocument)
@@ -97,7 +102,8 @@ class KubernetesSource:
             self._list_requests(inventory)
         # The other kinds are listed only while they can matter.
         moves = recalled(memory)
-        inventory.owning_jobs |= self._owning_jobs.read(inventory.pods, afresh={move.job_id for move in moves})
+        may_wait = filter(self._may_wait_or_move, inventory.pods)
+        inventory.owning_jobs |= self._owning_jobs.read(may_wait, {move.job_id for move in moves}, now)
         await_replacements(inventory, moves)
         unlisted = list_gang_objects(inventory, partial(list_into, self._api, inventory, optional=True))
         inventory.admit_templates()
@@ -190,6 +196,9 @@ class KubernetesSource:
             self._check.tell(results, decision.at, still_ours)
         self._deeds.moves.clear()
         return memory
+
+    def _may_wait_or_move(self, pod: Pod) -> bool:
+        return not pod.finished if pod.placement else pod.waiting and self._has_default_waits
 
     def _new_inventory(self, now: datetime) -> ClusterObjects:
         return ClusterObjects(self._settings, now, beside_slurm=self._beside_slurm)

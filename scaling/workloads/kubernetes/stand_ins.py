@@ -27,7 +27,8 @@ def await_replacements(inventory: ClusterObjects, moves: Sequence[MovedPod]) -> 
         job = inventory.owning_jobs.get(move.job_id)
         if arrived[move.work_id] and move.id not in stopping:
             arrived[move.work_id] -= 1
-        elif job and job.makes_pods and job.spec.template and inventory.now.timestamp() < move.kept_until:
+        elif job and not job.objection_to_evicting() and inventory.now.timestamp() < move.kept_until:
+            assert job.spec.template is not None
             # No name of an object has a slash, so this is no real PodTemplate's.
             metadata = job.metadata.model_copy(update={"name": f"job/{job.metadata.name}"})
             inventory.add(PodTemplate(metadata=metadata, template=job.spec.template))

@@ -22,7 +22,11 @@ class SteerablePods:
         self.pods = {pod.id: pod for pod in inventory.pods if pod.placement and not pod.finished}
 
     def waiting(self, jobs: Iterable[Job]) -> list[Job]:
-        return [self._waiting(job, self.pods[job.id]) if job.id in self.pods else job for job in jobs]
+        pods = self.pods
+        if self._inventory.owning_jobs:
+            # A pod that says nothing may have its group's or team's default wait, which its Job bounds too.
+            pods = pods | {pod.id: pod for pod in self._inventory.pods if pod.waiting and self._job_of(pod)}
+        return [self._waiting(job, pods[job.id]) if job.id in pods else job for job in jobs]
 
     def mark_running(self, rooms: Iterable[Room]) -> list[RunningJob]:
         """Completes the rooms' running jobs, and returns those that it has changed."""
@@ -60,14 +64,14 @@ class SteerablePods:
             return f"it {pod.needs.blocked_reason}"
         if pod.gang and pod.gang.size != 1 and not pod.gang.is_by_default:
             return "it is in a gang, whose pods can be moved together only as a Kueue Workload"
-        if pod.placement.owning_job is None:
+        if pod.owning_job is None:
             return "only a Job is sure to replace an evicted pod without using up a retry"
         job = self._job_of(pod)
         return job.objection_to_evicting() if job else "its Job could not be read"
 
     def _waiting(self, job: Job, pod: Pod) -> Job:
-        assert pod.placement is not None
-        admitted, shape, steering = pod.placement.admitted, job.shape, None
+        admitted = pod.placement.admitted if pod.placement else None
+        shape, steering = job.shape, None
         if pod.is_held:
             steering = HELD
         elif admitted:
@@ -111,9 +115,9 @@ class SteerablePods:
         return INFLEXIBLE if flexibility == INFLEXIBLE else flexibility
 
     def _job_of(self, pod: Pod) -> OwningJob | None:
-        if pod.placement is None or pod.placement.owning_job is None:
+        if pod.owning_job is None:
             return None
-        job_id, uid = pod.placement.owning_job
+        job_id, uid = pod.owning_job
         job = self._inventory.owning_jobs.get(job_id)
         return job if job and job.metadata.uid == uid else None
 

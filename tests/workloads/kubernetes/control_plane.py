@@ -173,11 +173,12 @@ class ControlPlane:
         """As AKS hands it out, with a plugin in place of a credential."""
         return self.kubeconfig({"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false"}})
 
-    def source(self, **settings):
+    def source(self, *, has_default_waits=False, **settings):
         return KubernetesSource(
             KubernetesSettings(**settings),
             cluster_kubeconfig=self.aks_kubeconfig.encode,
             token=lambda scope: self.poolcast_token,
+            has_default_waits=has_default_waits,
         )
 
 

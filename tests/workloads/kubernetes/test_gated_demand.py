@@ -56,6 +56,12 @@ def test_a_member_does_not_wait_for_a_price_while_its_gang_has_nodes():
     assert job.flexibility.max_wait_s == 0
 
 
+def test_nor_does_a_default_wait_apply_to_such_a_member():
+    marks = {"poolcast/gang": "g"}
+    (job,) = report_of(node("n"), bound("a", "n", annotations=marks), gated_pod("b", annotations=marks)).jobs
+    assert job.flexibility == Flexibility(cut_off_at=job.submitted_at)
+
+
 def test_a_bad_annotation_is_noted_and_bears_on_no_other_pod():
     report = report_of(gated_pod("bad", annotations={"poolcast/max-wait-s": "2h"}), gated_pod("p", annotations=AN_HOUR))
     assert [job.flexibility.max_wait_s for job in report.jobs] == [0, 3600]
@@ -109,6 +115,7 @@ NEVER = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "s
         ([gated_job("train", schedulingGates=[])], {}, "lacks the scheduling gate"),
         ([gated_job("train", job_spec={"podReplacementPolicy": "TerminatingOrFailed"})], {}, "two pods"),
         ([gated_job("train", job_spec={"managedBy": "example.com/x"})], {}, "managed by example.com/x"),
+        ([gated_job("train", job_spec={"completions": None, "parallelism": 2})], {}, "replaces no pod"),
         ([gated_job("train", job_spec={"suspend": True})], {}, "is ending"),
         ([gated_job("train") | {"metadata": {"name": "train", "uid": "anew"}}], {}, "could not be read"),
         ([], {}, "could not be read"),
