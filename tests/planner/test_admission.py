@@ -140,6 +140,22 @@ def test_a_spent_team_is_held_off_idle_room_and_that_is_stored_once():
     assert not on_hold(plan_for([held(team="ml")], memory=first.memory, **fields))
 
 
+def test_an_obstacle_is_no_way_round_a_spent_budget():
+    assert not admitted(plan_for([held(team="ml", obstacle="its queue is full")], spent_teams={"ml": "spent"}))
+
+
+def test_a_blocked_gang_is_let_through_whole_to_a_pool_of_the_cluster_autoscaler():
+    gang, groups = [held(name, gang="g") for name in "ab"], {"gpu": {"pools": ["ours"], "make_pools": False}}
+    for autoscaled, expected in ((True, {"a": None, "b": None}), (False, {})):
+        pools = [pool("ours", A100), pool("theirs", A100, count=1, autoscaled=autoscaled)]
+        assert admitted(decide(groups, pools, nodes=[node("n", "theirs")], jobs=gang, holds=ALL_OUT)) == expected
+
+
+def test_no_job_is_stranded_while_not_even_the_pools_can_be_read():
+    decision = decide({"gpu": {"pools": ["ours"]}}, [], jobs=[held()], halted="AKS could not be read")
+    assert admitted(decision) == {"train": None}
+
+
 def test_actions_writes_and_memory_are_bounded():
     needs, memory, told = shape(gpus=1), PlannerMemory(), []
     jobs = [job(needs, team="ml", steering=HELD) for _ in range(MAX_JOBS_REMEMBERED + 100)]

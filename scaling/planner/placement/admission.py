@@ -107,7 +107,7 @@ class _Steering:
         self._last_words, self._next_words = context.snapshot.memory.last_words, context.next_memory.last_words
         # A job with several copies is in several results, and goes by the first that is dealt with.
         self._untold = dict(jobs)
-        self._fits_elsewhere: dict[int, bool] = {}
+        self._fits_elsewhere: dict[tuple[int, bool], bool] = {}
 
     def run(self) -> None:
         context = self._context
@@ -144,26 +144,30 @@ class _Steering:
     def _without_room(self, result: SchedulingResult, jobs: list[Job]) -> None:
         hold = next((_HOLDS[code] for code in result.codes if code in _HOLDS), None)
         if hold is None:
-            unhelped = [job for job in jobs if self._is_for_the_scheduler(result, job)]
+            staying = {job.gang or job.id for job in jobs if not self._is_for_the_scheduler(result, job)}
+            unhelped = [job for job in jobs if (job.gang or job.id) not in staying]
             self._let_through(result, unhelped)
-            ids = {job.id for job in unhelped}
-            jobs = [job for job in jobs if job.id not in ids]
+            jobs = [job for job in jobs if (job.gang or job.id) in staying]
         self._hold(result, jobs, hold)
 
     def _is_for_the_scheduler(self, result: SchedulingResult, job: Job) -> bool:
         """Whether Poolcast will get the job no node, although without the hold it might have one."""
+        if job.team in self._context.snapshot.spent_teams:
+            return False
         if not result.status.is_stuck:
             return ReasonCode.ALREADY_RUNNING in result.codes
         if result.status is SchedulingStatus.IMPOSSIBLE:
             return True
         if ReasonCode.STALLED in result.codes or ReasonCode.POOL_AUTOSCALED in result.codes:
             return True
-        if id(job.shape) not in self._fits_elsewhere:
+        # Packing has tried a gang on the other pools' room already, and half of it must not start.
+        is_single = job.gang is None and job.shape.nodes == 1
+        key = id(job.shape), is_single
+        if key not in self._fits_elsewhere:
             cluster = self._context.cluster
-            has_room = any(cluster.fit.count(job.shape, sim_node) for sim_node in cluster.other_nodes)
-            self._fits_elsewhere[id(job.shape)] = has_room or autoscaler_could_run(self._context, [job.shape])
-        # Half a gang must not start on the strength of one member's room.
-        return job.gang is None and self._fits_elsewhere[id(job.shape)]
+            has_room = is_single and any(cluster.fit.count(job.shape, each) for each in cluster.other_nodes)
+            self._fits_elsewhere[key] = has_room or autoscaler_could_run(self._context, [job.shape])
+        return self._fits_elsewhere[key]
 
     def _let_through(self, result: SchedulingResult, jobs: list[Job]) -> None:
         reason = f"let through unsteered, since Poolcast can get it no node: {result.reason}"

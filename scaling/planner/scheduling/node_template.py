@@ -5,6 +5,7 @@ from functools import cached_property
 from catalog.gpus import Gpu, gpu_of
 from catalog.sizes import VmSize
 from scaling.config.groups import Group
+from scaling.model.availability import availability_key
 from scaling.model.constraints import NodeProfile
 from scaling.model.jobs import Shape
 from scaling.model.learnt import LearntNode, learnt_for
@@ -43,6 +44,7 @@ class NodeTemplate:
         # A pool that is in no group has an empty name here, and no rule.
         self.group, self.rule = group, rule
         self.price_per_hour = pool.offering.price_per_hour(self.size)
+        self.availability_key = availability_key(self.size, pool.offering.priority)
         learnt, gpu = learnt_for(pool, group, snapshot.learnt), gpu_of(self.size)
         expected_labels = rule.expected_labels if rule else {}
         self.profile = predict_profile(pool, self.size, snapshot.region, expected_labels, learnt)

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from catalog.sizes import VmSize
-from scaling.model.availability import TOGETHER, Availability, Lifetime, availability_key
+from scaling.model.availability import TOGETHER, Availability, Lifetime
 from scaling.model.jobs import Shape
 from scaling.model.pools import Pool, Priority
 from scaling.planner.context import PlanContext
@@ -30,7 +30,7 @@ class FamilyKey(NamedTuple):
 
 
 def family_of(option: NodeOption) -> FamilyKey:
-    return FamilyKey(option.group, availability_key(option.size, option.pool.offering.priority))
+    return FamilyKey(option.group, option.node_template.availability_key)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -157,8 +157,9 @@ class Pacer:
         """By the limits, beside the committed nodes that are still to be bought."""
         context, most = self._forecast.context, 0
         for option in self._way.all_options:
-            if not blocked_reason(context, option) or is_out_for_now(context, option):
-                most = max(most, self._cluster.limits.remaining(option) * self._slots_on(option))
+            slots = self._cluster.limits.remaining(option) * self._slots_on(option)
+            if slots > most and (not blocked_reason(context, option) or is_out_for_now(context, option)):
+                most = slots
         return max(most - self._unbought_committed_slots, 0)
 
     def _shed(self, pace: Pace, room: _Room, spare_slots: float) -> None:
