@@ -1,6 +1,7 @@
 """What has been seen of how jobs arrive. `scaling.forecast.arrivals` writes it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from scaling.model.jobs import Shape
 
@@ -45,3 +46,12 @@ class Arrivals:
     """Empty until a job has arrived, and changed only by arrivals."""
 
     streams: tuple[ArrivalStream, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Patience:
+    """How many of the recent arrivals have allowed a wait. It is untouched until one has."""
+
+    share: float = 0
+    # When the last job that it counts was submitted.
+    counted_until: datetime | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from catalog.sizes import VmSize
-from scaling.model.arrivals import Arrivals
+from scaling.model.arrivals import Arrivals, Patience
 from scaling.model.availability import Availability, EvictedJob
 from scaling.model.capacity import Hold, OfferingStats, Quota
 from scaling.model.commitments import Rental
@@ -48,6 +48,7 @@ class PlannerMemory:
     # A mode's own clocks, under keys of its choosing.
     timers: Mapping[str, datetime] = field(default_factory=dict)
     arrivals: Arrivals = field(default_factory=Arrivals)
+    patience: Patience = field(default_factory=Patience)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

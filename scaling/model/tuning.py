@@ -73,6 +73,8 @@ class Tuning:
 
     # A job's node is asked for this many boot times before its latest start: one to boot, and one for refusals.
     margin_boots: float = 2
+    # How far each arrival moves the share of jobs that allow a wait. So the share is of about the last fifty.
+    patience_step: float = 0.02
     # Free waiting ends on a multiple of this, so that jobs share their purchases, their results and their reviews.
     wait_step_s: float = 300
     # An eviction that makes a job late counts as this many times the price of its run. So a job pays five times the

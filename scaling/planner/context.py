@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scaling.config.policy import Policy
-from scaling.model.arrivals import Arrivals
 from scaling.model.decision import Action, ActionKind, Decision, Note, SchedulingResult
 from scaling.model.jobs import Job, RunningJob
 from scaling.model.moves import JobMove, Move
@@ -62,7 +61,8 @@ class NextMemory:
     last_words: dict[str, LastWord] = field(default_factory=dict)
     timers: dict[str, datetime] = field(default_factory=dict)
 
-    def finished(self, arrivals: Arrivals) -> PlannerMemory:
+    def finished(self, last: PlannerMemory) -> PlannerMemory:
+        """What has been learnt of arrivals is handed on as it is."""
         return PlannerMemory(
             idle_since=self.idle_since,
             idle_until=self.idle_until,
@@ -75,7 +75,8 @@ class NextMemory:
             job_moves=self.job_moves,
             last_words=self.last_words,
             timers=self.timers,
-            arrivals=arrivals,
+            arrivals=last.arrivals,
+            patience=last.patience,
         )
 
 
@@ -178,5 +179,5 @@ class PlanContext:
             notes=tuple(self.notes),
             stuck_costs=self.stuck_costs,
             requeue_at=self._requeue_at,
-            memory=self.next_memory.finished(self.snapshot.memory.arrivals),
+            memory=self.next_memory.finished(self.snapshot.memory),
         )

@@ -1,7 +1,8 @@
 """The history that a policy's modes need. Whoever calls `plan` keeps it up to date with these functions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache
 
 from scaling.config.modes_builtin import AUTO
@@ -12,6 +13,7 @@ from scaling.forecast.averages import Averaging
 from scaling.forecast.learner import Learner
 from scaling.forecast.runtimes import RunTimes
 from scaling.forecast.trimming import trimmed
+from scaling.model.arrivals import Patience
 from scaling.model.forecasts import Forecasts, NameRule
 from scaling.model.jobs import JobRun
 from scaling.model.resources import Resources
@@ -36,11 +38,31 @@ def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | Non
     known = snapshot.memory.arrivals
     # Spare nodes must not be bought for a team that may buy none.
     jobs = [job for job in _lately_submitted(snapshot, pools) if job.team not in snapshot.spent_teams]
+    urgent = jobs
     if jobs and may_allow_a_wait(policy, jobs):
         allowances = Allowances(PlanContext(snapshot, policy, cache))
-        jobs = [job for job in jobs if not _can_wait_for_a_boot(allowances, job)]
-    arrivals = with_jobs(known, jobs, RunTimes(snapshot.forecasts, cache))
-    return snapshot if arrivals is known else replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals))
+        urgent = [job for job in jobs if not _can_wait_for_a_boot(allowances, job)]
+    arrivals = with_jobs(known, urgent, RunTimes(snapshot.forecasts, cache))
+    patience = _with_patience_of(snapshot.memory.patience, jobs, urgent, policy.tuning.patience_step)
+    if arrivals is known and patience is snapshot.memory.patience:
+        return snapshot
+    return replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals, patience=patience))
+
+
+def _with_patience_of(known: Patience, jobs: Sequence[Seen], urgent: Sequence[Seen], step: float) -> Patience:
+    """Jobs that come together count once, so that one sweep does not speak for all the cluster's users."""
+    if known.counted_until is None and len(urgent) == len(jobs):
+        return known
+
+    def new_times(of: Sequence[Seen]) -> list[datetime]:
+        times = (job.submitted_at for job in of if job.submitted_at)
+        return [time for time in times if known.counted_until is None or time > known.counted_until]
+
+    times = new_times(jobs)
+    if not times:
+        return known
+    share = 1 - len(new_times(urgent)) / len(times)
+    return Patience(share=known.share + step * (share - known.share), counted_until=max(times))
 
 
 def _can_wait_for_a_boot(allowances: Allowances, job: Seen) -> bool:

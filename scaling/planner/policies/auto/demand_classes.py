@@ -28,6 +28,8 @@ class _BestSize(NamedTuple):
     slot_price: float
     # The hourly price of the cheapest whole node that the job fits, spot included.
     node_price: float
+    # The same without spot, unless there is nothing else.
+    regular_node_price: float
 
 
 def in_fixed_order(order: FallbackOrder) -> list[NodeOption]:
@@ -62,7 +64,7 @@ class SuitableSizes:
             if len(known) > _SHAPES_REMEMBERED:
                 known.clear()
             best = known[shape] = self._find_best()
-        self._best, self.slot_price, self.node_price = best
+        self._best, self.slot_price, self.node_price, self.regular_node_price = best
         self.exist = best.size is not None
         self._most_gpus = best.size.gpus if best.size else 0
 
@@ -92,11 +94,13 @@ class SuitableSizes:
             slots = context.cluster.pods_per_new_node(self._shape, option)
             slot_prices[option] = max(option.price_per_hour, 1e-6) / slots
         if not slot_prices:
-            return _BestSize(None, 0.0, 0.0)
+            return _BestSize(None, 0.0, 0.0, 0.0)
         highest = min(slot_prices.values()) * context.policy.tuning.same_cost
         cheapest = [option for option, price in slot_prices.items() if price <= highest]
         best = min(cheapest, key=lambda option: (option.size.gpus, slot_prices[option]))
-        return _BestSize(best.size, slot_prices[best], min(option.price_per_hour for option in slot_prices))
+        node_price = min(option.price_per_hour for option in slot_prices)
+        regular = [option.price_per_hour for option in slot_prices if option.pool.offering.priority is Priority.REGULAR]
+        return _BestSize(best.size, slot_prices[best], node_price, min(regular, default=node_price))
 
 
 def _best_sizes(_layout: object) -> dict[Shape, _BestSize]:

@@ -51,7 +51,7 @@ class ForecastContext:
         with_gpus = job.shape.resources.gpus > 0
         if with_gpus not in self._usual_node_prices:
             self._usual_node_prices[with_gpus] = self._usual_node_price(with_gpus)
-        node_price = self._usual_node_prices[with_gpus] or self.sizes(job.shape).node_price * job.shape.nodes
+        node_price = self._usual_node_prices[with_gpus] or self._node_price(job.shape) * job.shape.nodes
         return settings.wait_worth * node_price
 
     def mean_wait_price(self, jobs: Sequence[Job]) -> float:
@@ -190,9 +190,18 @@ class ForecastContext:
         dollars = jobs = 0.0
         for shape, amount in demand.stream.mix:
             count = amount / shape.resources.worth
-            dollars += count * self.sizes(shape).node_price
+            dollars += count * self._node_price(shape)
             jobs += count
         return dollars / jobs
+
+    def _node_price(self, shape: Shape) -> float:
+        """What a job's time is measured by.
+
+        That a job tolerates spot is taken as a sign of patience, so the spot price counts. But the more jobs say
+        outright that they can wait, the less patient are those that do not, and the nearer it is to the regular price.
+        """
+        sizes, share = self.sizes(shape), self.context.snapshot.memory.patience.share
+        return sizes.node_price + share * (sizes.regular_node_price - sizes.node_price)
 
     def _sort_nodes(self) -> None:
         groups, draining = self.groups, self.context.snapshot.draining
