@@ -55,9 +55,9 @@ class GangObjects:
         owner = self.owner_of(group)
         return owner is None or owner.is_active
 
-    def templates(self) -> Iterator[tuple[str, Template]]:
+    def templates(self, pods: Iterable[Pod]) -> Iterator[tuple[str, Template]]:
         """Those of the groups that wait for room, each under its `template_key`, and those of Kueue's Workloads."""
-        yield from self.kueue.templates()
+        yield from self.kueue.templates(pods)
         for group in self.awaiting_room():
             owner = self.owner_of(group)
             if owner is None:

@@ -167,11 +167,11 @@ class ClusterObjects:
 
     @property
     def has_templates(self) -> bool:
-        return bool(self._written or next(self.gangs.templates(), None))
+        return bool(self._written or next(self.gangs.templates(self.pods), None))
 
     def admit_templates(self) -> None:
         """Sizes the templates of requests and of waiting PodGroups, once all that bears on them has been added."""
-        for key, template in (*self._written.items(), *self.gangs.templates()):
+        for key, template in (*self._written.items(), *self.gangs.templates(self.pods)):
             namespace = key.partition("/")[0]
             # A custom resource's schema allows what a pod's does not, so there it is no slip of the hand.
             strict, flaw = self._strict and key in self._written, self._template_flaws.get(key, "")

@@ -14,7 +14,7 @@
 A ProvisioningRequest of the same Workload waits for our check, and then does the booking.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -33,7 +33,7 @@ from scaling.workloads.kubernetes.flexibility import read_flexibility
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.kueue_moves import KueueMoves
-from scaling.workloads.kubernetes.kueue_objects import CONTROLLER_NAME, pod_set_key
+from scaling.workloads.kubernetes.kueue_objects import CONTROLLER_NAME, pod_set_key, pods_by_workload
 from scaling.workloads.kubernetes.occupancy import Room, keeps_node
 from scaling.workloads.kubernetes.placement_marks import has_our_gate
 from scaling.workloads.kubernetes.pod_jobs import PodJobs, brief_refusal, origin_in
@@ -43,7 +43,6 @@ from scaling.workloads.kubernetes.provisioning import Answer
 _REQUESTS_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 _MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
 _ELASTIC = "kueue.x-k8s.io/elastic-job"
-_JOB_NAME = "batch.kubernetes.io/job-name"
 
 
 class Stage(Enum):
@@ -105,7 +104,7 @@ class KueueDemand:
 
     def gather(self) -> None:
         """Books room in the rooms, and says of their running pods whether they can be moved."""
-        workloads = [each for each in self._kueue.with_our_check() if not self._kueue.is_settled(each)]
+        workloads = self._kueue.unsettled(self._inventory.pods)
         pods = pods_by_workload(workloads, self._inventory.pods)
         for workload in workloads:
             is_ready = all(state.state == "Ready" for state in self._kueue.our_states(workload))
@@ -272,27 +271,6 @@ class KueueDemand:
         objection = self._moves.offer(workload, job, running)
         pod_ids = [pod.id for pod in running]
         return Standing(workload, Stage.IMMOVABLE if objection else Stage.MOVABLE, running_pods=pod_ids)
-
-
-def pods_by_workload(workloads: Sequence[KueueWorkload], pods: Sequence[Pod]) -> Mapping[str, list[Pod]]:
-    """Kueue names the Workload on the pods that it has admitted, unless it is old. Any other goes by its owner."""
-    found: dict[str, list[Pod]] = defaultdict(list)
-    if not workloads:
-        return found
-    by_owner = {
-        (workload.metadata.namespace, owner.kind == "Pod", owner.name): workload.metadata.id
-        for workload in workloads
-        for owner in workload.metadata.owner_references
-    }
-    for pod in pods:
-        if pod.kueue_workload:
-            found[f"{pod.namespace}/{pod.kueue_workload}"].append(pod)
-            continue
-        owner = pod.gang.name if pod.gang and not pod.gang.framework.declares else pod.labels.get(_JOB_NAME, "")
-        workload_id = by_owner.get((pod.namespace, True, pod.name)) or by_owner.get((pod.namespace, False, owner))
-        if workload_id:
-            found[workload_id].append(pod)
-    return found
 
 
 def _id_of(workload: KueueWorkload) -> str:

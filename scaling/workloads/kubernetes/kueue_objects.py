@@ -1,6 +1,7 @@
 """A cluster's Kueue objects, and the templates of the Workloads that name our AdmissionCheck."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -16,9 +17,11 @@ from scaling.workloads.kubernetes.kueue_documents import (
     PodSet,
     ResourceFlavor,
 )
+from scaling.workloads.kubernetes.pods import Pod
 
 CONTROLLER_NAME = "poolcast/placement"
 _OUR_MARKS = "poolcast/"
+_JOB_NAME = "batch.kubernetes.io/job-name"
 
 
 class KueueObjects:
@@ -68,17 +71,23 @@ class KueueObjects:
         ready = (state for state in self.our_states(workload) if state.state == "Ready")
         return {update.name: update.node_selector for state in ready for update in state.pod_set_updates}
 
-    def templates(self) -> Iterator[tuple[str, Template]]:
+    def templates(self, pods: Iterable[Pod]) -> Iterator[tuple[str, Template]]:
         """Each under its `pod_set_key`. One that cannot be read is left out."""
-        for workload in self.with_our_check():
-            if self.is_settled(workload):
-                continue
+        for workload in self.unsettled(pods):
             for position, pod_set in enumerate(workload.spec.pod_sets):
                 with suppress(ValidationError):
                     yield pod_set_key(workload, position), self._template(workload, pod_set)
 
-    def is_settled(self, workload: KueueWorkload) -> bool:
-        """Whether its pods run, and there is nothing more to decide."""
+    def unsettled(self, pods: Iterable[Pod]) -> list[KueueWorkload]:
+        """Those of ours about which there may be something to decide.
+
+        Kueue counts a pod that has succeeded as ready, so a Job's later pods can wait for ever under `PodsReady`.
+        """
+        ours = self.with_our_check()
+        waiting = pods_by_workload(ours, (pod for pod in pods if pod.waiting))
+        return [each for each in ours if each.metadata.id in waiting or not self._is_running_for_good(each)]
+
+    def _is_running_for_good(self, workload: KueueWorkload) -> bool:
         status = workload.status
         if not (status.is_true("Admitted") and status.is_true("PodsReady")) or status.is_true("Evicted"):
             return False
@@ -107,6 +116,27 @@ class KueueObjects:
 def pod_set_key(workload: KueueWorkload, position: int) -> str:
     """The keys of one Workload differ only after their last dash, as do the names of a request's templates."""
     return f"{workload.metadata.namespace}/workload/{workload.metadata.name}-{position}"
+
+
+def pods_by_workload(workloads: Sequence[KueueWorkload], pods: Iterable[Pod]) -> Mapping[str, list[Pod]]:
+    """Kueue names the Workload on the pods that it has admitted, unless it is old. Any other goes by its owner."""
+    found: dict[str, list[Pod]] = defaultdict(list)
+    if not workloads:
+        return found
+    by_owner = {
+        (workload.metadata.namespace, owner.kind == "Pod", owner.name): workload.metadata.id
+        for workload in workloads
+        for owner in workload.metadata.owner_references
+    }
+    for pod in pods:
+        if pod.kueue_workload:
+            found[f"{pod.namespace}/{pod.kueue_workload}"].append(pod)
+            continue
+        owner = pod.gang.name if pod.gang and not pod.gang.framework.declares else pod.labels.get(_JOB_NAME, "")
+        workload_id = by_owner.get((pod.namespace, True, pod.name)) or by_owner.get((pod.namespace, False, owner))
+        if workload_id:
+            found[workload_id].append(pod)
+    return found
 
 
 def _mentions_moving(workload: KueueWorkload) -> bool:

@@ -7,7 +7,7 @@ It keeps the habits of the real one that could hurt:
 - a selector that clashes with the Job's own ends the Workload;
 - the updates of a check that is Ready cannot be changed, and an eviction leaves them behind;
 - an evicted Workload gets its quota again as soon as its pods have been told to stop;
-- a lost node evicts nothing, but pods that are not ready for 30 minutes do.
+- a lost node evicts nothing, but pods that are not ready for 30 minutes do, and one that has succeeded is ready.
 """
 
 from contextlib import contextmanager
@@ -144,7 +144,8 @@ class KueueStandIn:
     def _watch_pods(self, job, workload):
         pods = self._plane.all("Pod", labelSelector=f"batch.kubernetes.io/job-name={job['metadata']['name']}").values()
         ready = [pod for pod in pods if is_true(pod, "Ready") and "deletionTimestamp" not in pod["metadata"]]
-        since = self._set(workload, "PodsReady", len(ready) >= job["spec"]["parallelism"], "WaitForRecovery")
+        are_ready = len(ready) + job["status"].get("succeeded", 0) >= job["spec"]["parallelism"]
+        since = self._set(workload, "PodsReady", are_ready, "WaitForRecovery")
         if not is_true(workload, "PodsReady") and self.now() - since >= _PODS_READY_TIMEOUT:
             self._evict(workload, "PodsReadyTimeout")
 

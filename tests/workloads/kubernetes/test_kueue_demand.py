@@ -198,6 +198,12 @@ def test_one_that_has_lost_its_spot_node_is_reported_without_our_selector(marks)
     assert job.shape.constraints.mismatch_reason(report.nodes["regular"].profile, "regular") is None
 
 
+def test_one_whose_later_pod_has_no_room_is_placed_afresh_although_kueue_calls_its_pods_ready():
+    made = workload(ON_SPOT, conditions=["Admitted", "PodsReady"])
+    (job,) = report_of(made, waiting("second", **STEERED)).jobs
+    assert (job.id, job.steering.admitted_to) == (JOB, Destination(priority=Priority.SPOT))
+
+
 def test_one_that_still_runs_in_part_is_not_offered_to_be_taken_back():
     report = report_of(spot_node(), admitted(count=2), bound("p", "spot", **STEERED), waiting("new", **STEERED))
     assert [(job.id, job.steering) for job in report.jobs] == [("default/new", None)]
