@@ -92,15 +92,12 @@ class KueueDemand:
         self.notes: list[Note] = []
         # By announced job, the pods that do not exist yet.
         self.foreseen: Counter[str] = Counter()
+        # The ids of the pods that a Workload's jobs stand for.
+        self.spoken_for: set[str] = set()
 
     @property
     def jobs(self) -> list[Job]:
         return [job for standing in self.standings for job in standing.jobs.values()]
-
-    @property
-    def spoken_for(self) -> set[str]:
-        """The ids of the waiting pods that a Workload stands for."""
-        return {pod for standing in self.standings for pod in standing.waiting_pods}
 
     def gather(self) -> None:
         """Books room in the rooms, and says of their running pods whether they can be moved."""
@@ -113,6 +110,8 @@ class KueueDemand:
             self.standings.append(standing)
             if standing.jobs:
                 standing.waiting_pods = [pod.id for pod in pods[workload.metadata.id] if pod.waiting]
+                # A pod on a node that is being evicted would otherwise be bought for as well.
+                self.spoken_for.update(pod.id for pod in pods[workload.metadata.id])
 
     def _not_ready(self, workload: KueueWorkload, pods: list[Pod]) -> Standing:
         evicted = workload.status.condition("Evicted") if workload.status.is_true("Evicted") else None
@@ -131,13 +130,22 @@ class KueueDemand:
         if others:
             return _behind(workload, others)
         self._foresee(workload, jobs, pods)
-        # Kueue gives a Workload its quota again once its pods have been told to stop. Two attempts must not overlap.
-        if is_leaving or any(pod.stop_by and self._is_on_a_node(pod) for pod in pods):
+        if is_leaving or self._has_pods_ending(workload, pods):
             return Standing(workload, Stage.LAST_ATTEMPT_ENDING, "waits for the pods of its last attempt to end", jobs)
         held = {name: replace(job, steering=HELD) for name, job in jobs.items()}
         # Pods behind our gate are steered one by one as they come, which a selector from here would tie down.
         is_gated = any(has_our_gate(template.spec) for template in self._templates(workload))
-        return Standing(workload, Stage.HELD, jobs=held, takes_selector=workload.survives_eviction and not is_gated)
+        # Another check of ours may be Ready with a selector already, and a second could clash with it.
+        takes_selector = workload.survives_eviction and not is_gated and not self._kueue.our_selectors(workload)
+        return Standing(workload, Stage.HELD, jobs=held, takes_selector=takes_selector)
+
+    def _has_pods_ending(self, workload: KueueWorkload, pods: Sequence[Pod]) -> bool:
+        """Kueue gives a Workload its quota again once its pods have been told to stop. Two attempts must not overlap.
+
+        The pods were read before the Workload, so they may not show yet that they were told.
+        """
+        was_evicted = workload.status.condition("Evicted") is not None
+        return any(self._is_on_a_node(pod) for pod in pods if was_evicted or pod.stop_by)
 
     def _ready(self, workload: KueueWorkload, pods: list[Pod]) -> Standing:
         status, selectors = workload.status, self._kueue.our_selectors(workload)

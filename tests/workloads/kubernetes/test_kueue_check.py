@@ -173,6 +173,13 @@ def test_a_selector_that_would_clash_is_never_written(kueue, plane):
     assert plane.get("Job", "edited")["spec"]["suspend"] is False
 
 
+def test_a_second_check_of_ours_adds_no_selector_to_that_of_the_first(kueue, plane):
+    plane.create(check("second"))
+    create_with_status(plane, workload(check_state(), check_state("second", "Ready", {POOL: "a"}, now())))
+    assert steer(plane, ActionKind.ADMIT, Destination(priority=Priority.REGULAR, pools=("b",))) == {}
+    assert (ours(plane)["state"], selector_of(ours(plane))) == ("Ready", None)
+
+
 @pytest.mark.parametrize(
     ("owner", "gates", "destination"),
     [("Job", [], None), ("Pod", [], TO_SPOT), ("Job", [{"name": "poolcast/placement"}], TO_SPOT)],

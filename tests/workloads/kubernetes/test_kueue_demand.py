@@ -29,6 +29,7 @@ ON_SPOT = check_state(state="Ready", selector={SPOT: "spot"})
 ITS_POD = {"annotations": {"kueue.x-k8s.io/workload": WORKLOAD}, "owner": "Job/train", "gpus": 1}
 STEERED = ITS_POD | {"nodeSelector": {SPOT: "spot"}, "tolerations": TOLERATE_SPOT}
 MOVABLE = template(gpus=1, tolerations=TOLERATE_SPOT, annotations={"poolcast/movable": "true"})
+NOTICE = condition("VMEventScheduled") | {"message": "Preempt Started"}
 GATED = {"schedulingGates": [{"name": "poolcast/placement"}]}
 
 
@@ -213,6 +214,22 @@ def test_one_that_a_check_has_evicted_stays_demand_but_cannot_be_admitted_yet():
     made = workload(conditions=["Admitted"])
     made["status"]["conditions"].append(condition("Evicted", reason="AdmissionCheck"))
     assert [job.steering for job in report_of(made).jobs] == [None]
+
+
+def test_one_that_has_its_quota_again_waits_for_pods_that_were_read_before_they_were_told_to_stop():
+    made = workload()
+    made["status"]["conditions"].append(condition("Evicted", "False", "QuotaReserved"))
+    assert [job.steering for job in report_of(made, node("n", "gpu", gpus=1), bound("p", "n", **ITS_POD)).jobs] == [
+        None
+    ]
+    assert [job.steering for job in report_of(made).jobs] == [HELD]
+
+
+def test_a_pod_on_an_evicted_node_is_not_counted_beside_its_workload():
+    evicted = spot_node()
+    evicted["status"]["conditions"] = [condition("Ready", "Unknown"), NOTICE]
+    report = report_of(evicted, admitted(count=2), bound("p", "spot", **STEERED), waiting("new", **STEERED))
+    assert [(job.id, job.count) for job in report.jobs] == [(JOB, 2)]
 
 
 def test_the_pods_of_a_movable_workload_are_offered_as_one_gang():
