@@ -162,6 +162,9 @@ def _demand(context: PlanContext, waiting: Sequence[Job]) -> Sequence[Job]:
 
 
 def _why_set_aside(context: PlanContext, job: Job) -> _SetAside | None:
+    # Any other reason would have a held job let through, to take whatever room it finds.
+    if job.is_held and job.team in context.snapshot.spent_teams:
+        return _SetAside(SchedulingStatus.BLOCKED, Reason(ReasonCode.BUDGET, context.snapshot.spent_teams[job.team]))
     if job.obstacle:
         return _SetAside(SchedulingStatus.IMPOSSIBLE, Reason(ReasonCode.BLOCKED_AT_SOURCE, job.obstacle))
     stalled_until = context.snapshot.memory.stalled_until.get(job.id)

@@ -2,9 +2,10 @@
 
 | our check | the Workload                                        | it is                                          |
 |-----------|-----------------------------------------------------|------------------------------------------------|
-| Pending   | cannot be read, bought for or steered               | let through                                    |
+| Pending   | cannot be read, or is not for this cluster's nodes  | let through                                    |
 | Pending   | waits for another check too                         | no demand yet: its nodes would stand idle      |
 | Pending   | has pods of its last attempt that are still ending  | a job that keeps its room, but is not steered  |
+| Pending   | cannot be bought for or steered                     | a held job that only a spent budget keeps held |
 | Pending   | any other                                           | a held job                                     |
 | Ready     | lacks some of its pods                              | a booking, for `booking_time`                  |
 | Ready     | still waits for another check after that            | put back to Pending                            |
@@ -29,9 +30,9 @@ from scaling.planner.wording import some_of
 from scaling.workloads.kubernetes.bookings import book, selecting, without_arrived
 from scaling.workloads.kubernetes.destinations import SPOT_LABEL
 from scaling.workloads.kubernetes.documents import Template
-from scaling.workloads.kubernetes.flexibility import read_flexibility
+from scaling.workloads.kubernetes.flexibility import STARTS_AT_ONCE, read_flexibility
 from scaling.workloads.kubernetes.inventory import ClusterObjects
-from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
+from scaling.workloads.kubernetes.kueue_documents import KueueWorkload, PodSet
 from scaling.workloads.kubernetes.kueue_moves import KueueMoves
 from scaling.workloads.kubernetes.kueue_objects import CONTROLLER_NAME, pod_set_key, pods_by_workload
 from scaling.workloads.kubernetes.occupancy import Room, keeps_node
@@ -154,7 +155,9 @@ class KueueDemand:
         others = [state.name for state in status.admission_checks if state.state != "Ready"]
         if selectors and others and not (is_booked or status.is_true("Admitted")):
             return _behind(workload, others)
-        if isinstance(jobs, str) or workload.metadata.id in self._booked_by_request:
+        if isinstance(jobs, str) or any(job.obstacle for job in jobs.values()):
+            return Standing(workload, Stage.ADMITTED)
+        if workload.metadata.id in self._booked_by_request:
             return Standing(workload, Stage.ADMITTED)
         running = [pod for pod in pods if self._is_on_a_node(pod)]
         refused = [pod for pod in pods if pod.waiting and pod.refusal is not None and not pod.nominated_node]
@@ -186,8 +189,7 @@ class KueueDemand:
             if not count:
                 continue
             job = self._pod_jobs.of_template(pod_set_key(workload, position), origin_in(workload, metadata))
-            if job.obstacle:
-                return f"its pod set {pod_set.name}: {job.obstacle}"
+            obstacle = job.obstacle or next(self._obstacles(workload, pod_set), None)
             if own_pod:
                 job = replace(self._pod_jobs.of_pod(own_pod), shape=job.shape, obstacle=None, held_back=False)
             limits = (job.time_limit_s, workload.spec.maximum_execution_time_seconds)
@@ -200,6 +202,8 @@ class KueueDemand:
                 time_limit_s=min((limit for limit in limits if limit and limit > 0), default=None),
                 flexibility=replace(job.flexibility, first_submitted_at=metadata.creation_timestamp),
             )
+            if obstacle:
+                jobs[pod_set.name] = _for_the_scheduler(jobs[pod_set.name], obstacle)
         return jobs or "it needs no pods"
 
     def _reasons_to_let_through(self, workload: KueueWorkload) -> Iterator[str]:
@@ -209,18 +213,20 @@ class KueueDemand:
             yield "Poolcast does not serve its namespace"
         if _MULTIKUEUE_CONTROLLER in map(self._kueue.controller_of, workload.status.admission_checks):
             yield "it is to run in another cluster"
-        if workload.metadata.annotations.get(_ELASTIC) == "true":
-            yield "it is a slice of an elastic job"
         if sum(map(workload.pods_needed, workload.spec.pod_sets)) > MAX_GANG_MEMBERS:
             yield f"it has more than {MAX_GANG_MEMBERS:,} pods"
         for position, pod_set in enumerate(workload.spec.pod_sets):
-            assignment = workload.assignment(pod_set)
             if pod_set_key(workload, position) not in self._inventory.templates:
                 yield f"the template of its pod set {pod_set.name} cannot be read, or is past a limit"
-            if assignment.topology_assignment is not None:
-                yield "Kueue has chosen its nodes already"
-            for flavor in sorted(set(assignment.flavors.values()) - self._kueue.flavors.keys()):
-                yield f"its ResourceFlavor {flavor} was not read"
+
+    def _obstacles(self, workload: KueueWorkload, pod_set: PodSet) -> Iterator[str]:
+        assignment = workload.assignment(pod_set)
+        if workload.metadata.annotations.get(_ELASTIC) == "true":
+            yield "it is a slice of an elastic job"
+        if assignment.topology_assignment is not None:
+            yield "Kueue has chosen its nodes already"
+        for flavor in sorted(set(assignment.flavors.values()) - self._kueue.flavors.keys()):
+            yield f"its ResourceFlavor {flavor} was not read"
 
     def _other_pending_checks(self, workload: KueueWorkload) -> list[str]:
         """A ProvisioningRequest that Poolcast answers waits for our check, so our check must not wait for it."""
@@ -294,6 +300,11 @@ def _destination(selectors: Mapping[str, Mapping[str, str]]) -> Destination:
         vm_size=first.get(INSTANCE_TYPE_LABEL),
         pools=() if "" in pools else tuple(sorted(pools)),
     )
+
+
+def _for_the_scheduler(job: Job, obstacle: str) -> Job:
+    """The planner lets such a job through at once, unless its team has spent its budget."""
+    return replace(job, obstacle=obstacle, held_back=True, flexibility=STARTS_AT_ONCE)
 
 
 def _let_through(workload: KueueWorkload, why: str) -> Standing:

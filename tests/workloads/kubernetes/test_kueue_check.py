@@ -323,9 +323,8 @@ def test_letting_through_fails_aloud_if_the_workloads_may_not_be_listed(kueue, p
 def test_a_kueue_that_serves_only_v1beta1_is_answered_in_that(kueue, plane, relay):
     if not plane.call("GET", "/apis/kueue.x-k8s.io/v1beta1/workloads").ok:
         pytest.skip("../shared/data/kueue is absent")
-    create_with_status(plane, workload())
+    create_with_status(plane, workload(count=20_001))
     relay.fault = "v1beta2/admissionchecks", 404
     tell(plane.source(kubeconfig=relay.kubeconfig), {}, now())
     assert ("PATCH", f"/apis/kueue.x-k8s.io/v1beta1/namespaces/default/workloads/{WORKLOAD}/status") in relay.requests
-    # Only v1beta2 of the flavors is installed here.
-    assert "ResourceFlavor any was not read" in ours(plane)["message"]
+    assert ours(plane)["state"] == "Ready"

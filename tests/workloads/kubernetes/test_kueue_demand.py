@@ -1,11 +1,14 @@
 """What a Workload that names our AdmissionCheck comes to in a report."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
+from scaling.model.decision import ActionKind
 from scaling.model.placement import HELD, Destination, Flexibility
 from scaling.model.pools import Priority
+from scaling.planner import plan as decide
 from tests.builders import A100, NOW, ago
 from tests.workloads.kubernetes import objects
 from tests.workloads.kubernetes.kueue_objects import (
@@ -20,6 +23,7 @@ from tests.workloads.kubernetes.kueue_objects import (
     workload,
 )
 from tests.workloads.kubernetes.objects import ZONE, bound, node, pod, stamp, template, waiting
+from tests.workloads.kubernetes.planning import aks_pool, scene_of
 from tests.workloads.kubernetes.plans import listed_pool, planner
 from tests.workloads.kubernetes.test_kueue import CONSUMES, ONE_ZONE, asked
 from tests.workloads.kubernetes.test_provisioning import booked, having
@@ -131,24 +135,37 @@ ASSIGNED = ("status", "admission", "podSetAssignments", 0)
     [
         (workload(pods={"spec": {"containers": "many"}}), "cannot be read"),
         (workload(pods=template(tolerations=TOLERATE_SPOT * 1001)), "past a limit"),
-        (workload(pods=template("lots")), "asks for"),
         (workload(count=20_001), "more than 20,000 pods"),
         (workload(count=0), "needs no pods"),
         (changed(workload(), "spec", "podSets", to=workload()["spec"]["podSets"] * 33), "limit of 32"),
-        (workload(pods=template(schedulingGates=[{"name": "example.com/g"}])), "gate example.com/g"),
-        (workload(pods=template(priority=-50)), "priority -50"),
-        (changed(workload(), *ASSIGNED, "flavors", to={"cpu": "gone"}), "ResourceFlavor gone"),
-        (changed(workload(), *ASSIGNED, "topologyAssignment", to={"levels": [ZONE]}), "chosen its nodes"),
         (changed(workload(), "metadata", "namespace", to="other"), "its namespace"),
-        (changed(workload(), "metadata", "annotations", to={"kueue.x-k8s.io/elastic-job": "true"}), "elastic"),
         (workload(check_state(), check_state("fleet")), "another cluster"),
     ],
 )
-def test_one_that_cannot_be_read_or_bought_for_is_let_through_and_stops_no_other(made, why):
+def test_one_that_cannot_be_read_or_is_not_ours_is_let_through_and_stops_no_other(made, why):
     fleet = check("fleet", "kueue.x-k8s.io/multikueue")
     report = report_of(made, workload(job="sound"), fleet, namespaces=("default",))
     assert [job.name for job in report.jobs] == ["sound"]
     assert [note for note in report.notes if "let through unsteered" in note.text and why in note.text]
+
+
+@pytest.mark.parametrize(
+    ("made", "why"),
+    [
+        (workload(pods=template("lots")), "asks for"),
+        (workload(pods=template(schedulingGates=[{"name": "example.com/g"}])), "gate example.com/g"),
+        (workload(pods=template(priority=-50)), "priority -50"),
+        (changed(workload(), *ASSIGNED, "flavors", to={"cpu": "gone"}), "ResourceFlavor gone"),
+        (changed(workload(count=2), *ASSIGNED, "topologyAssignment", to={"levels": [ZONE]}), "chosen its nodes"),
+        (changed(workload(), "metadata", "annotations", to={"kueue.x-k8s.io/elastic-job": "true"}), "elastic"),
+    ],
+)
+def test_one_that_cannot_be_bought_for_is_let_through_unless_its_team_has_spent_its_budget(made, why):
+    snapshot, policy = scene_of([aks_pool("gpu", size=A100)], [made, check(), flavor()])
+    (action,) = decide(snapshot, policy).actions
+    assert (action.kind, action.placement.destination, why in action.reason) == (ActionKind.ADMIT, None, True)
+    (action,) = decide(replace(snapshot, spent_teams={snapshot.jobs[0].team: "spent"}), policy).actions
+    assert (action.kind, action.reason) == (ActionKind.HOLD, "spent")
 
 
 def test_its_room_stays_its_own_between_ready_and_its_pods():
