@@ -84,7 +84,7 @@ rules:
     resources: [podtemplates]
     verbs: [list]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, clusterqueues, resourceflavors, workloads]
+    resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, workloads]
     verbs: [list]
   # Holding Workloads by Poolcast's own AdmissionCheck. Not needed without one.
   - apiGroups: [kueue.x-k8s.io]

@@ -169,6 +169,15 @@ def test_while_the_job_stops_its_old_node_stays_closed_and_its_new_one_is_its_ow
     assert [action.kind for action in second.actions] == [ActionKind.SCALE_UP]
 
 
+def test_a_move_is_under_way_while_pods_that_share_their_work_and_started_apart_are_stopping():
+    first_pod = replace(TRAIN, gang="g", work_id="train")
+    second_pod = replace(first_pod, id="second", started_at=ago(minutes=59))
+    nodes = running(first_pod), running(second_pod, name="dear-2"), SPOT_NODE, node("cheap-2", "spot")
+    first = plan_for(*nodes)
+    assert len(moved(first)) == 2
+    assert plan_for(*nodes, memory=first.memory).memory.job_moves["train"].passage
+
+
 def test_the_next_attempt_is_admitted_where_the_move_said():
     first = plan_for(running(TRAIN), SPOT_NODE)
     # Weighed afresh, a job this long that has never checkpointed would be kept off spot.

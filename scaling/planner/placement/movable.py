@@ -132,13 +132,15 @@ def _carry_moves_over(context: PlanContext) -> None:
     snapshot = context.snapshot
     if not snapshot.memory.job_moves:
         return
-    started = {key_of(job): job.started_at for node in snapshot.nodes for job in node.occupancy.running}
-    present = started.keys() | {job.work_id or job.id for job in snapshot.jobs}
+    # The pods of one Job may share a key, and need not have started in the same second.
+    runs = {(key_of(job), job.started_at) for node in snapshot.nodes for job in node.occupancy.running}
+    running = {key for key, _ in runs}
+    present = running | {job.work_id or job.id for job in snapshot.jobs}
     for key, move in snapshot.memory.job_moves.items():
         is_between_attempts = move.ordered_at is not None and context.now < move.ordered_at + _REMEMBERED_UNSEEN_FOR
         if not (key in present or snapshot.unknown or is_between_attempts):
             continue
-        runs_again = started.get(key, move.run_started_at) != move.run_started_at
+        runs_again = key in running and (key, move.run_started_at) not in runs
         passage = move.passage if move.passage and context.now < move.passage.until and not runs_again else None
         # `await_room` says anew in each decision whose room is still to come.
         has_changed = move.awaited_since is not None or passage is not move.passage

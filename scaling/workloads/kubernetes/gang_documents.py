@@ -12,6 +12,7 @@ from scaling.workloads.kubernetes.kueue_documents import (
     ClusterQueue,
     KueueObject,
     KueueWorkload,
+    LocalQueue,
     ResourceFlavor,
 )
 from scaling.workloads.kubernetes.mending import Text
@@ -235,5 +236,6 @@ KINDS: dict[tuple[str, str], type[Object]] = {
     ("AdmissionCheck", "kueue.x-k8s.io"): AdmissionCheck,
     ("ResourceFlavor", "kueue.x-k8s.io"): ResourceFlavor,
     ("ClusterQueue", "kueue.x-k8s.io"): ClusterQueue,
+    ("LocalQueue", "kueue.x-k8s.io"): LocalQueue,
     ("PriorityClass", "scheduling.k8s.io"): PriorityClass,
 }

@@ -14,6 +14,7 @@ from scaling.workloads.kubernetes.kueue_documents import (
     AdmissionCheck,
     ClusterQueue,
     KueueWorkload,
+    LocalQueue,
     ResourceFlavor,
 )
 from scaling.workloads.kubernetes.membership import JOBSET_NAME, Framework
@@ -85,7 +86,9 @@ def _wanted_of_kueue(inventory: ClusterObjects) -> Iterator[tuple[str, type[Obje
         yield f"/apis/{version}/workloads", KueueWorkload
         if kueue.with_our_check():
             yield f"/apis/{version}/resourceflavors", ResourceFlavor
+        if kueue.may_have_movable:
             yield f"/apis/{version}/clusterqueues", ClusterQueue
+            yield f"/apis/{version}/localqueues", LocalQueue
     elif any(request.workload_id and is_ours_to_answer(request) for request in inventory.requests):
         for version in KUEUE_VERSIONS:
             if not kueue.workloads:

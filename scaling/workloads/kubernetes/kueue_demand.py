@@ -33,7 +33,7 @@ from scaling.workloads.kubernetes.documents import Template
 from scaling.workloads.kubernetes.flexibility import STARTS_AT_ONCE, read_flexibility
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload, PodSet
-from scaling.workloads.kubernetes.kueue_moves import KueueMoves
+from scaling.workloads.kubernetes.kueue_moves import KueueMoves, lasting_objection
 from scaling.workloads.kubernetes.kueue_objects import CONTROLLER_NAME, pod_set_key, pods_by_workload
 from scaling.workloads.kubernetes.occupancy import Room, keeps_node
 from scaling.workloads.kubernetes.placement_marks import has_our_gate
@@ -133,9 +133,11 @@ class KueueDemand:
         self._foresee(workload, jobs, pods)
         if is_leaving or self._has_pods_ending(workload, pods):
             return Standing(workload, Stage.LAST_ATTEMPT_ENDING, "waits for the pods of its last attempt to end", jobs)
-        held = {name: replace(job, steering=HELD) for name, job in jobs.items()}
+        templates = self._templates(workload)
+        objection = lasting_objection(workload, templates[0])
+        held = {name: replace(job, steering=HELD, immovable_because=objection) for name, job in jobs.items()}
         # Pods behind our gate are steered one by one as they come, which a selector from here would tie down.
-        is_gated = any(has_our_gate(template.spec) for template in self._templates(workload))
+        is_gated = any(has_our_gate(template.spec) for template in templates)
         # Another check of ours may be Ready with a selector already, and a second could clash with it.
         takes_selector = workload.survives_eviction and not is_gated and not self._kueue.our_selectors(workload)
         return Standing(workload, Stage.HELD, jobs=held, takes_selector=takes_selector)

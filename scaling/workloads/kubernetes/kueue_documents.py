@@ -151,4 +151,9 @@ class ClusterQueue(Object):
     status: ClusterQueueStatus = Field(default_factory=ClusterQueueStatus)
 
 
-KueueObject = KueueWorkload | AdmissionCheck | ResourceFlavor | ClusterQueue
+class LocalQueue(Object):
+    # It is not `Active` while it or its ClusterQueue is stopped, or that lacks a flavor or a check.
+    status: ObjectStatus = Field(default_factory=ObjectStatus)
+
+
+KueueObject = KueueWorkload | AdmissionCheck | ResourceFlavor | ClusterQueue | LocalQueue

@@ -37,6 +37,8 @@ class KueueMoves:
                     room.running[position] = replace(
                         before,
                         shape=job.shape if workload.batch_job else before.shape,
+                        # An Indexed Job's pods each have their own, and the Workload must find its move by this.
+                        work_id=job.work_id or before.work_id,
                         gang=job.gang,
                         flexibility=job.flexibility,
                         grace_s=template.spec.termination_grace_period_seconds,
@@ -48,19 +50,27 @@ class KueueMoves:
     def _objections(
         self, workload: KueueWorkload, template: Template, job: Job, running: Sequence[Pod]
     ) -> Iterator[str]:
-        if not workload.batch_job:
-            yield "of Kueue's Workloads, only a Job is known to go on after an eviction with no retry used up"
+        lasting = lasting_objection(workload, template)
+        if lasting:
+            yield lasting
         if len(running) != job.count:
             yield "not all pods of its Workload are running, and Kueue would place them all afresh"
         for pod in running:
-            mark = (pod.placement and pod.placement.protected_by) or protection_of(template.metadata)
-            if mark:
-                yield f"it is marked {mark}"
+            if pod.placement and pod.placement.protected_by:
+                yield f"it is marked {pod.placement.protected_by}"
             # Kueue's eviction would pay a disruption budget no heed.
             of_budgets = self._budgets.objection_to_evicting(pod)
             if of_budgets:
                 yield f"it {of_budgets}"
-        queues = self._inventory.gangs.kueue.queues
+        yield from self._objections_of_queues(workload)
+
+    def _objections_of_queues(self, workload: KueueWorkload) -> Iterator[str]:
+        """Why it might not get its quota back at once."""
+        kueue = self._inventory.gangs.kueue
+        local_queue = kueue.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+        if local_queue is None or not local_queue.status.is_true("Active"):
+            yield "its LocalQueue is not active, or was not read, so it might not be admitted again"
+        queues = kueue.queues
         own = queues.get(workload.status.admission.cluster_queue) if workload.status.admission else None
         if own is None:
             yield "its ClusterQueue was not read, so it might lose its quota"
@@ -73,3 +83,11 @@ class KueueMoves:
     @cached_property
     def _budgets(self) -> DisruptionBudgets:
         return DisruptionBudgets(self._inventory.budgets, self._inventory.pods)
+
+
+def lasting_objection(workload: KueueWorkload, template: Template) -> str | None:
+    """Why it could never be moved, which is known before it starts."""
+    if not workload.batch_job:
+        return "of Kueue's Workloads, only a Job is known to go on after an eviction with no retry used up"
+    mark = protection_of(template.metadata)
+    return f"it is marked {mark}" if mark else None

@@ -14,6 +14,7 @@ from scaling.workloads.kubernetes.kueue_documents import (
     ClusterQueue,
     KueueObject,
     KueueWorkload,
+    LocalQueue,
     PodSet,
     ResourceFlavor,
 )
@@ -28,6 +29,7 @@ class KueueObjects:
     def __init__(self) -> None:
         # By namespace/name.
         self.workloads: dict[str, KueueWorkload] = {}
+        self.local_queues: dict[str, LocalQueue] = {}
         # Whether the API server would not list them.
         self.lacks_workloads = False
         # By name.
@@ -42,6 +44,8 @@ class KueueObjects:
             self.flavors[item.metadata.name] = item
         elif isinstance(item, ClusterQueue):
             self.queues[item.metadata.name] = item
+        elif isinstance(item, LocalQueue):
+            self.local_queues[item.metadata.id] = item
         elif not item.status.is_true("Finished"):
             self.workloads[item.metadata.id] = item
 

@@ -37,6 +37,7 @@ _NAMESPACED = {
     "PodDisruptionBudget": "policy/v1",
     "ProvisioningRequest": "autoscaling.x-k8s.io/v1",
     "Workload": "kueue.x-k8s.io/v1beta2",
+    "LocalQueue": "kueue.x-k8s.io/v1beta2",
     "PodGroup": "scheduling.volcano.sh/v1beta1",
 }
 _GLOBAL = {

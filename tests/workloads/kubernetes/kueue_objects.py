@@ -28,6 +28,12 @@ def cluster_queue(name="main", checks=("poolcast",), pending=0, **spec):
     return made | {"status": {"pendingWorkloads": pending}}
 
 
+def local_queue(active="True"):
+    return kueue_object("LocalQueue", "vision", clusterQueue="main") | {
+        "status": {"conditions": [condition("Active", active)]}
+    }
+
+
 def condition(kind, status="True", reason="Because", at=NOW):
     return {"type": kind, "status": status, "reason": reason, "message": "", "lastTransitionTime": stamp(at)}
 

@@ -43,8 +43,8 @@ def kueues_kinds(plane):
             wait_for(lambda plural=plural: plane.call("GET", f"/apis/kueue.x-k8s.io/v1beta2/{plural}").ok, kind)
         else:
             plane.define(kind)
-    plane.define("ClusterQueue")
-    plane.define("ResourceFlavor")
+    for kind in ("ClusterQueue", "LocalQueue", "ResourceFlavor"):
+        plane.define(kind)
     try:
         yield
     finally:

@@ -22,6 +22,7 @@ from tests.workloads.kubernetes.kueue_objects import (
     cluster_queue,
     create_with_status,
     flavor,
+    local_queue,
     workload,
 )
 from tests.workloads.kubernetes.kueue_stand_in import QUEUE_LABEL, KueueStandIn, is_true, kueues_kinds
@@ -45,7 +46,7 @@ def _kinds(_control_plane):
 
 @pytest.fixture
 def kueue(_kinds, plane):
-    plane.create(check(), flavor(), cluster_queue())
+    create_with_status(plane, check(), flavor(), cluster_queue(), local_queue())
     tell(plane.source(), {}, now())
     return KueueStandIn(plane, now)
 
@@ -133,7 +134,7 @@ def held_steered_and_moved(plane, sync_kueue):
 
 @pytest.mark.usefixtures("_kinds")
 def test_a_job_is_held_steered_and_moved(plane):
-    plane.create(check(), flavor(), cluster_queue())
+    create_with_status(plane, check(), flavor(), cluster_queue(), local_queue())
     stand_in = KueueStandIn(plane, None)
 
     def sync(rig):

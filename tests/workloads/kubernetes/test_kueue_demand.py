@@ -20,6 +20,7 @@ from tests.workloads.kubernetes.kueue_objects import (
     cluster_queue,
     condition,
     flavor,
+    local_queue,
     workload,
 )
 from tests.workloads.kubernetes.objects import ZONE, bound, node, pod, stamp, template, waiting
@@ -44,7 +45,7 @@ def plan(tmp_path, capsys):
 
 def report_of(*items, **options):
     """Of two objects with one name, a dump keeps the first."""
-    return objects.report_of(*items, check(), flavor(), cluster_queue(), **options)
+    return objects.report_of(*items, check(), flavor(), cluster_queue(), local_queue(), **options)
 
 
 def spot_node(name="spot"):
@@ -265,6 +266,28 @@ def test_it_is_not_moved_while_another_workload_would_take_its_quota(queues):
     assert running_movable(cluster_queue("unrelated", pending=1))[0].immovable_because is None
 
 
+def test_it_is_not_moved_while_its_queue_admits_nothing():
+    assert "LocalQueue is not active" in running_movable(local_queue("False"))[0].immovable_because
+
+
+def test_it_is_not_moved_while_one_of_its_pods_is_missing():
+    made = workload(check_state(state="Ready"), count=2, pods=MOVABLE, conditions=["Admitted"])
+    (job,) = report_of(made, node("n", "gpu", gpus=1), bound("p", "n", **ITS_POD)).nodes["n"].occupancy.running
+    assert "not all pods" in job.immovable_because
+
+
+def test_a_mark_that_is_put_on_a_running_pod_keeps_it_where_it_is():
+    marks = ITS_POD["annotations"] | {"poolcast/movable": "true", "karpenter.sh/do-not-disrupt": "true"}
+    (job,) = running_movable(bound("p0", "n", **ITS_POD | {"annotations": marks}))
+    assert "do-not-disrupt" in job.immovable_because
+
+
+def test_the_next_attempt_of_an_indexed_job_is_the_work_that_was_moved():
+    marks = ITS_POD["annotations"] | {"batch.kubernetes.io/job-completion-index": "0"}
+    (moved,) = running_movable(bound("p0", "n", **ITS_POD | {"annotations": marks}))
+    assert [job.work_id for job in report_of(workload(pods=MOVABLE)).jobs] == [moved.work_id]
+
+
 def test_a_disruption_budget_keeps_it_where_it_is():
     everybody = objects.budget("all", "", selector={})
     assert "all" in running_movable(everybody)[0].immovable_because
@@ -274,6 +297,9 @@ def test_only_a_job_is_moved():
     owner = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "train"}
     (job,) = running_movable(metadata={"name": WORKLOAD, "ownerReferences": [owner]})
     assert "only a Job" in job.immovable_because
+    held = workload(pods=MOVABLE)
+    assert report_of(held).jobs[0].can_be_moved
+    assert not report_of(changed(held, "metadata", "ownerReferences", to=[owner])).jobs[0].can_be_moved
 
 
 def test_a_request_whose_pods_will_wait_at_our_gate_is_bought_for_and_hands_its_room_to_them(plan):

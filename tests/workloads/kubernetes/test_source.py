@@ -28,6 +28,7 @@ from tests.workloads.kubernetes.objects import (
     node,
     pod,
     request,
+    template,
     volcano_job,
     waiting,
 )
@@ -280,7 +281,7 @@ def test_the_role_grants_exactly_what_is_used(plane, relay, monkeypatch):
     add_gangs(plane)
     for kind in ("AdmissionCheck", "Workload"):
         plane.define(kind)
-    create_with_status(plane, check(), workload())
+    create_with_status(plane, check(), workload(pods=template(annotations={"poolcast/movable": "true"})))
     for kind in ("ReplicaSet", "StatefulSet"):
         add_service(plane, kind.lower(), "n", meta=owned_by(kind, "web"), labels={"app": "resized"})
         plane.patch("Pod", kind.lower(), {"spec": {"activeDeadlineSeconds": 3600}})
