@@ -84,8 +84,11 @@ rules:
     resources: [podtemplates]
     verbs: [list]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, workloads]
+    resources: [admissionchecks, clusterqueues, localqueues, resourceflavors]
     verbs: [list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
   # Holding Workloads by Poolcast's own AdmissionCheck. Not needed without one.
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks/status, workloads/status]

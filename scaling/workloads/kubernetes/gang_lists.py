@@ -1,10 +1,10 @@
 """What a live reading lists for its gangs and their templates. No kind is listed unless it can matter."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from http import HTTPStatus
 
 from scaling.workloads.kubernetes.admission import LimitRange, PriorityClass, RuntimeClass
-from scaling.workloads.kubernetes.api import RefusedError
+from scaling.workloads.kubernetes.api import Api, RefusedError
 from scaling.workloads.kubernetes.documents import Object
 from scaling.workloads.kubernetes.gang_documents import BatchJob, KubeflowJob, PodGroup, Queue, RayCluster, VolcanoJob
 from scaling.workloads.kubernetes.gang_objects import owner_kind
@@ -17,31 +17,62 @@ from scaling.workloads.kubernetes.kueue_documents import (
     LocalQueue,
     ResourceFlavor,
 )
+from scaling.workloads.kubernetes.listing import list_into
 from scaling.workloads.kubernetes.membership import JOBSET_NAME, Framework
 from scaling.workloads.kubernetes.provisioning import is_ours_to_answer
+from scaling.workloads.kubernetes.watch import WatchedList
 
 
-def list_gang_objects(inventory: ClusterObjects, list_if_installed: Callable[..., None]) -> list[str]:
-    """Says which resources could not be listed, and why. The reading does without them."""
-    forbidden, unconverted = [], []
-    for path, kind in _wanted(inventory):
-        try:
-            list_if_installed(path, kind, labels=JOBSET_NAME if kind is BatchJob else "")
-        except RefusedError as error:
-            inventory.gangs.kueue.lacks_workloads |= kind is KueueWorkload
-            # A role that lacks one of these kinds must not cost other pods their nodes.
-            if error.status == HTTPStatus.FORBIDDEN:
-                forbidden.append(_resource_at(path))
-            # The webhook's own pod may be waiting for a node.
-            elif "conversion webhook" in str(error):
-                unconverted.append(_resource_at(path))
-            else:
-                raise
-    problems = [f"could not list {name}, whose conversion webhook fails" for name in dict.fromkeys(unconverted)]
-    if forbidden:
-        names = ", ".join(dict.fromkeys(forbidden))
-        problems.append(f"may not list {names}, which size gangs or hold them; apply infra/kubernetes-role.yaml again")
-    return problems
+class GangLists:
+    """Kueue keeps every queued and finished Workload, so those are followed by a watch from one reading to the next."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        # By path, which has the API's version.
+        self._workloads: dict[str, WatchedList[KueueWorkload, KueueWorkload | None]] = {}
+
+    def read(self, inventory: ClusterObjects) -> list[str]:
+        """Says which resources could not be listed or watched, and why. The reading does without them."""
+        forbidden, problems = [], []
+        for path, kind in _wanted(inventory):
+            try:
+                if kind is KueueWorkload:
+                    problems += self._read_workloads(inventory, path)
+                else:
+                    list_into(self._api, inventory, path, kind, labels=JOBSET_NAME if kind is BatchJob else "")
+            except RefusedError as error:
+                # A role that lacks one of these kinds must not cost other pods their nodes.
+                if error.status == HTTPStatus.FORBIDDEN:
+                    forbidden.append(_resource_at(path))
+                # The webhook's own pod may be waiting for a node.
+                elif "conversion webhook" in str(error):
+                    problems.append(f"could not list {_resource_at(path)}, whose conversion webhook fails")
+                # None of these kinds need be installed.
+                elif error.status != HTTPStatus.NOT_FOUND:
+                    raise
+        if forbidden:
+            names, remedy = ", ".join(dict.fromkeys(forbidden)), "apply infra/kubernetes-role.yaml again"
+            problems.append(f"may not list {names}, which size gangs or hold them; {remedy}")
+        return list(dict.fromkeys(problems))
+
+    def _read_workloads(self, inventory: ClusterObjects, path: str) -> list[str]:
+        watched = self._workloads.setdefault(path, WatchedList(self._api, path, KueueWorkload))
+        kueue = inventory.gangs.kueue
+        for workload in filter(None, watched.read(_trimmed, inventory.now)):
+            kueue.add_workload(workload)
+        kueue.workloads_were_read = True
+        if watched.problem:
+            return [f"lists every Workload at each cycle, which is slow, since it cannot watch: {watched.problem}"]
+        return []
+
+
+def _trimmed(workload: KueueWorkload) -> KueueWorkload | None:
+    """Its templates are most of a Workload, and are read only while it has quota."""
+    if workload.status.is_true("Finished"):
+        return None
+    if workload.status.is_true("QuotaReserved"):
+        return workload
+    return workload.model_copy(update={"spec": workload.spec.model_copy(update={"pod_sets": ()})})
 
 
 def _resource_at(path: str) -> str:
@@ -91,5 +122,5 @@ def _wanted_of_kueue(inventory: ClusterObjects) -> Iterator[tuple[str, type[Obje
             yield f"/apis/{version}/localqueues", LocalQueue
     elif any(request.workload_id and is_ours_to_answer(request) for request in inventory.requests):
         for version in KUEUE_VERSIONS:
-            if not kueue.workloads:
+            if not kueue.workloads_were_read:
                 yield f"/apis/{version}/workloads", KueueWorkload

@@ -79,7 +79,7 @@ class KueueCheck:
         held = [each for each in self._standings if self._state_of(each.workload) == "Pending"]
         due = [(each.workload, "Ready", "let through unsteered: Poolcast holds no job now") for each in held]
         self._set_each(_in_turns(due, now), now, still_ours)
-        if self._kueue.our_checks and self._kueue.lacks_workloads:
+        if self._kueue.our_checks and not self._kueue.workloads_were_read:
             raise SourceError("Kueue's Workloads could not be listed, so those that wait for our check still do")
         return [job for each in held if each.workload.metadata.id in self._answered for job in each.job_ids]
 

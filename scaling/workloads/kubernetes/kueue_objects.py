@@ -30,8 +30,10 @@ class KueueObjects:
         # By namespace/name.
         self.workloads: dict[str, KueueWorkload] = {}
         self.local_queues: dict[str, LocalQueue] = {}
-        # Whether the API server would not list them.
-        self.lacks_workloads = False
+        # Whether the API server has listed the Workloads.
+        self.workloads_were_read = False
+        # A queue may hold thousands of others.
+        self._with_quota: list[KueueWorkload] = []
         # By name.
         self.checks: dict[str, AdmissionCheck] = {}
         self.flavors: dict[str, ResourceFlavor] = {}
@@ -47,7 +49,12 @@ class KueueObjects:
         elif isinstance(item, LocalQueue):
             self.local_queues[item.metadata.id] = item
         elif not item.status.is_true("Finished"):
-            self.workloads[item.metadata.id] = item
+            self.add_workload(item)
+
+    def add_workload(self, workload: KueueWorkload) -> None:
+        self.workloads[workload.metadata.id] = workload
+        if workload.status.is_true("QuotaReserved"):
+            self._with_quota.append(workload)
 
     @property
     def our_checks(self) -> list[AdmissionCheck]:
@@ -63,8 +70,7 @@ class KueueObjects:
 
     def with_our_check(self) -> list[KueueWorkload]:
         """The Workloads that have their quota. Any other is still Kueue's to queue."""
-        with_quota = (each for each in self.workloads.values() if each.status.is_true("QuotaReserved"))
-        return [workload for workload in with_quota if workload.spec.active and self.our_states(workload)]
+        return [workload for workload in self._with_quota if workload.spec.active and self.our_states(workload)]
 
     @property
     def may_have_movable(self) -> bool:

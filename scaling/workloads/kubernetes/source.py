@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from http import HTTPStatus
 
 from scaling.config.kubernetes import KubernetesSettings
@@ -29,7 +28,7 @@ from scaling.workloads.kubernetes.events import (
     news_of_notes,
     tell_pods,
 )
-from scaling.workloads.kubernetes.gang_lists import list_gang_objects
+from scaling.workloads.kubernetes.gang_lists import GangLists
 from scaling.workloads.kubernetes.gate import Deeds, Gate
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_check import KueueCheck
@@ -85,6 +84,7 @@ class KubernetesSource:
         self._gate: Gate | None = None
         self._deeds = Deeds()
         self._owning_jobs = OwningJobs(self._api)
+        self._gang_lists = GangLists(self._api)
 
     def read(self, memory: SourceMemory, now: datetime) -> Report:
         self._event_targets = EventTargets()
@@ -105,7 +105,7 @@ class KubernetesSource:
         may_wait = filter(self._may_wait_or_move, inventory.pods)
         inventory.owning_jobs |= self._owning_jobs.read(may_wait, {move.job_id for move in moves}, now)
         await_replacements(inventory, moves)
-        unlisted = list_gang_objects(inventory, partial(list_into, self._api, inventory, optional=True))
+        unlisted = self._gang_lists.read(inventory)
         inventory.admit_templates()
         services = [pod for pod in inventory.pods if pod.role is Role.SERVICE and not pod.finished]
         waiting = [pod for pod in inventory.pods if pod.waiting]

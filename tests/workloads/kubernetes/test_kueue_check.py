@@ -9,17 +9,19 @@ from scaling.model.decision import Action, ActionKind
 from scaling.model.jobs import Ending
 from scaling.model.placement import HELD, Destination, Placement
 from scaling.model.pools import Offering, Priority
-from scaling.workloads.kubernetes import kueue_check
+from scaling.workloads.kubernetes import api, kueue_check
 from scaling.workloads.source import SourceError
 from tests.builders import A100
 from tests.workloads.kubernetes.control_plane import wait_for
 from tests.workloads.kubernetes.kueue_objects import (
     SPOT,
     TOLERATE_SPOT,
+    VERSION,
     WORKLOAD,
     check,
     check_state,
     cluster_queue,
+    condition,
     create_with_status,
     flavor,
     local_queue,
@@ -319,6 +321,36 @@ def test_letting_through_fails_aloud_if_the_workloads_may_not_be_listed(kueue, p
     source.read({}, now())
     with pytest.raises(SourceError, match="could not be listed"):
         source.let_through(now(), lambda: None)
+
+
+def test_workloads_are_followed_by_a_watch_and_listed_only_if_that_is_refused(kueue, plane, relay, monkeypatch):
+    monkeypatch.setattr(api, "PAGE_SIZE", 1)
+    create_with_status(plane, workload(job="ends"), workload(job="old", conditions=["Finished"]))
+    source = plane.source(kubeconfig=relay.kubeconfig)
+    assert [job.name for job in source.read({}, now()).jobs] == ["ends"]
+
+    def names_after(change):
+        create_with_status(plane, change)
+        name = change["metadata"]["name"]
+        wait_for(lambda: "status" in plane.all("Workload", resourceVersion="0").get(name, {}), "the watch cache")
+        relay.requests.clear()
+        report = source.read({}, now())
+        was_listed = any("/workloads?limit=" in path for _, path in relay.requests)
+        return [job.name for job in report.jobs], was_listed, "cannot watch" in str(report.notes)
+
+    plane.patch("Workload", "job-ends", {"status": {"conditions": [condition("Finished")]}})
+    assert names_after(workload()) == (["train"], False, False)
+    relay.fault = r"workloads\?watch", 403
+    assert names_after(workload(job="tune")) == (["train", "tune"], True, True)
+
+
+@pytest.mark.usefixtures("_kinds")
+def test_no_workload_is_listed_for_a_kueue_without_our_check(plane, relay):
+    create_with_status(plane, check("theirs", "example.com/x"), workload(check_state("theirs")))
+    assert plane.source(kubeconfig=relay.kubeconfig).read({}, now()).notes == ()
+    assert [path.partition("?")[0] for _, path in relay.requests if "kueue" in path] == [
+        f"/apis/{VERSION}/admissionchecks"
+    ]
 
 
 def test_a_kueue_that_serves_only_v1beta1_is_answered_in_that(kueue, plane, relay):

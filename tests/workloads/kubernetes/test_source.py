@@ -290,7 +290,7 @@ def test_the_role_grants_exactly_what_is_used(plane, relay, monkeypatch):
     plane.create(gated_pod("held", "99"))
     source = plane.source(kubeconfig=relay.kubeconfig)
     source.read({}, now())
-    assert source.let_through(now(), lambda: None) == ["default/workload/job-train", "default/held"]
+    assert source.let_through(now(), lambda: None) == ["default/workload/job-train/0", "default/held"]
     tell(source, {}, now())
     source.set_cordon("n", CordonState.CLOSED)
     source.evict("n")
