@@ -55,6 +55,9 @@ class KueueMoves:
             yield lasting
         if len(running) != job.count:
             yield "not all pods of its Workload are running, and Kueue would place them all afresh"
+        # The Workload does not show whether its Job has `completions`.
+        if any(each.count for each in workload.status.reclaimable_pods):
+            yield "some of its pods have succeeded, after which a Job with no completions makes no new ones"
         for pod in running:
             if pod.placement and pod.placement.protected_by:
                 yield f"it is marked {pod.placement.protected_by}"

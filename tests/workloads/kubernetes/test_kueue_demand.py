@@ -276,6 +276,12 @@ def test_it_is_not_moved_while_one_of_its_pods_is_missing():
     assert "not all pods" in job.immovable_because
 
 
+def test_it_is_not_moved_once_a_pod_has_succeeded_since_the_others_might_not_come_back():
+    made = workload(check_state(state="Ready"), count=2, pods=MOVABLE, conditions=["Admitted", "PodsReady"])
+    made["status"]["reclaimablePods"] = [{"name": "main", "count": 1}]
+    assert "have succeeded" in running_movable(made)[0].immovable_because
+
+
 def test_a_mark_that_is_put_on_a_running_pod_keeps_it_where_it_is():
     marks = ITS_POD["annotations"] | {"poolcast/movable": "true", "karpenter.sh/do-not-disrupt": "true"}
     (job,) = running_movable(bound("p0", "n", **ITS_POD | {"annotations": marks}))
