@@ -294,6 +294,13 @@ def test_an_admission_that_another_check_keeps_waiting_lapses(kueue, plane):
     assert "waits for the admission check approval" in ours(plane)["message"]
 
 
+def test_a_check_that_is_added_to_a_running_workload_does_not_undo_its_admission(kueue, plane):
+    checks = check_state("poolcast", "Ready", {SPOT: "spot"}, now()), check_state("approval")
+    create_with_status(plane, workload(*checks, conditions=["Admitted"], at=now()))
+    tell(plane.source(), {}, now() + timedelta(days=1))
+    assert (ours(plane)["state"], selector_of(ours(plane))) == ("Ready", {SPOT: "spot"})
+
+
 def test_a_cycle_writes_only_so_many_messages(kueue, plane, monkeypatch):
     monkeypatch.setattr(kueue_check, "MAX_MESSAGES_A_CYCLE", 2)
     create_with_status(plane, *(workload(check_state(), check_state("approval"), job=job) for job in "abc"))

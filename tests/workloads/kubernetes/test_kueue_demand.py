@@ -228,6 +228,15 @@ def test_one_that_still_runs_in_part_is_not_offered_to_be_taken_back():
     assert [(job.id, job.steering) for job in report.jobs] == [("default/new", None)]
 
 
+def test_one_that_we_did_not_steer_or_that_is_preempting_is_not_offered_to_be_taken_back():
+    unsteered = workload(check_state(state="Ready"), conditions=["Admitted"])
+    assert [(job.id, job.steering) for job in report_of(unsteered, waiting("p", **ITS_POD)).jobs] == [
+        ("default/p", None)
+    ]
+    preempting = changed(waiting("p", **STEERED), "status", "nominatedNodeName", to="spot")
+    assert report_of(spot_node(), admitted(), preempting).jobs == ()
+
+
 def test_one_that_a_check_has_evicted_stays_demand_but_cannot_be_admitted_yet():
     made = workload(conditions=["Admitted"])
     made["status"]["conditions"].append(condition("Evicted", reason="AdmissionCheck"))
@@ -264,6 +273,17 @@ def test_the_pods_of_a_movable_workload_are_offered_as_one_gang():
 def test_it_is_not_moved_while_another_workload_would_take_its_quota(queues):
     assert "wait for quota" in running_movable(*queues)[0].immovable_because
     assert running_movable(cluster_queue("unrelated", pending=1))[0].immovable_because is None
+
+
+def test_one_that_does_not_say_that_it_is_movable_is_not_offered():
+    (job,) = report_of(spot_node(), admitted(), bound("p", "spot", **STEERED)).nodes["spot"].occupancy.running
+    assert job.steering is None
+
+
+def test_it_is_not_moved_if_its_cluster_queue_was_not_read():
+    made = workload(check_state(state="Ready"), pods=MOVABLE, conditions=["Admitted", "PodsReady"])
+    (job,) = running_movable(changed(made, "status", "admission", "clusterQueue", to="unread"))
+    assert "ClusterQueue was not read" in job.immovable_because
 
 
 def test_it_is_not_moved_while_its_queue_admits_nothing():
