@@ -26,6 +26,10 @@ class Flexibility:
     # When `max_wait_s` began to count, if that was before this attempt was submitted, as for a Job's second pod.
     first_submitted_at: datetime | None = None
 
+    @property
+    def is_lost_if_late(self) -> bool:
+        return self.deadline is not None and self.cut_off_at is not None and self.cut_off_at <= self.deadline
+
 
 INFLEXIBLE = Flexibility()
 

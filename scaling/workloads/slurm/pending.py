@@ -8,7 +8,7 @@ from datetime import datetime
 from scaling.model.decision import Note
 from scaling.model.jobs import Job
 from scaling.planner.wording import counted, some_of
-from scaling.workloads.slurm.deadlines import flexibility_of
+from scaling.workloads.slurm.deadlines import Deadlines
 from scaling.workloads.slurm.notation import count_tasks
 from scaling.workloads.slurm.records import JobRecord, time_of
 from scaling.workloads.slurm.shapes import JobShapes
@@ -35,8 +35,7 @@ def waiting_jobs(records: Sequence[JobRecord], shapes: JobShapes, now: datetime)
     started = Counter(job.array_job_id for job in records if job.array_job_id and job.holds_nodes)
     held: dict[str, list[str]] = defaultdict(list)
     counts: list[tuple[JobRecord, int, str | None]] = []
-    # Users who have a job with a deadline that is not demand yet, such as the rest of a throttled array.
-    users_with_more_due: set[str] = set()
+    held_back: list[JobRecord] = []
     for record in pending:
         reason = _held_by(record) or held_gangs.get(record.het_job_id)
         tasks, throttle = count_tasks(record.array_task_string) if record.array_task_string else (1, 0)
@@ -47,8 +46,8 @@ def waiting_jobs(records: Sequence[JobRecord], shapes: JobShapes, now: datetime)
             tasks = min(tasks, max(throttle - started[array], 0))
             started[array] += tasks
             reason = None if tasks else "JobArrayTaskLimit"
-        if record.deadline and (tasks < all_tasks or (reason and not _FOR_GOOD.fullmatch(reason))):
-            users_with_more_due.add(record.user_name)
+        if tasks < all_tasks or (reason and not _FOR_GOOD.fullmatch(reason)):
+            held_back.append(record)
         if not reason:
             counts.append((record, tasks, shapes.blocked_reason(record)))
         elif _FOR_GOOD.fullmatch(reason):
@@ -56,6 +55,7 @@ def waiting_jobs(records: Sequence[JobRecord], shapes: JobShapes, now: datetime)
         else:
             held[reason].append(record.id)
     priorities = _priorities([record for record, _, _ in counts], shapes)
+    deadlines = Deadlines([(record, tasks) for record, tasks, obstacle in counts if not obstacle], held_back)
     jobs = [
         Job(
             id=record.id,
@@ -72,11 +72,7 @@ def waiting_jobs(records: Sequence[JobRecord], shapes: JobShapes, now: datetime)
             not_before=time_of(_begin_time(record)),
             time_limit_s=record.time_limit_s,
             obstacle=blocked_reason,
-            flexibility=flexibility_of(
-                record,
-                time_of(max(record.submit_time, _begin_time(record))) or now,
-                may_delay_others=record.user_name in users_with_more_due,
-            ),
+            flexibility=deadlines.flexibility_of(record, time_of(max(record.submit_time, _begin_time(record))) or now),
         )
         for (record, count, blocked_reason), priority in zip(counts, priorities, strict=True)
     ]

@@ -94,6 +94,8 @@ class JobRecord(SlurmRecord):
     identity: str = ""
     user_name: Text = ""
     account: Text = ""
+    qos: Text = ""
+    licenses: Text = ""
     partition: Text = ""
     state_reason: Text = ""
     state_description: Text = ""

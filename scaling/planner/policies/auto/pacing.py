@@ -249,6 +249,9 @@ class Pacer:
 
     def _run_s(self, job: Job) -> float:
         """Whatever history says, a job runs for at least as long as half of the running ones of its size have."""
+        if job.time_limit_s and job.flexibility.is_lost_if_late:
+            # A forecast that proved too short would cost the jobs at the back of the queue.
+            return job.time_limit_s + self._tuning.turnover_s
         age_s = self._forecast.running.median_age_s(job.shape.resources)
         run_s = self._known_run_s(job)
         if run_s is None:
