@@ -16,7 +16,7 @@ from scaling.model.availability import availability_key
 from scaling.model.decision import Action
 from scaling.model.pools import Priority
 from scaling.model.snapshot import Snapshot
-from scaling.workloads.merge import Workloads
+from scaling.workloads.merge import Workloads, memory_for
 from scaling.workloads.source import Report, SourceError
 
 # How long the remembered pools may stand in for AKS. Nothing is ever acted on without a fresh reading.
@@ -30,8 +30,9 @@ def observe(state: State, config: ClusterConfig, ports: Ports, *, refresh: bool)
     reports: dict[str, Report] = {}
     failures: dict[str, str] = {}
     for source in ports.sources:
+        memory = memory_for(source.name, state.sources.get(source.name, {}), reports)
         try:
-            reports[source.name] = source.read(state.sources.get(source.name, {}), now)
+            reports[source.name] = source.read(memory, now)
         except SourceError as error:
             failures[source.name] = str(error)
     seen = Observation(now=now, workloads=Workloads(reports, failures))

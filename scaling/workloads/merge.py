@@ -11,7 +11,7 @@ from scaling.model.resources import Resources
 from scaling.model.topology import NodePods
 from scaling.workloads.queue.messages import parent_of
 from scaling.workloads.queue.reading import SOURCE_NAME
-from scaling.workloads.source import NodeReport, Report
+from scaling.workloads.source import OPEN_ANNOUNCEMENTS, NodeReport, Report, SourceMemory
 
 KUBERNETES = POD_SOURCE
 SLURM = "slurm"
@@ -163,6 +163,13 @@ class Workloads:
         shape = replace(job.shape, nodes=job.shape.nodes - members) if members and count == 1 else job.shape
         # Its submitter has acted, so no answer would reach the rest.
         return replace(job, shape=shape, count=count, location=JobLocation.WAITING, steering=None)
+
+
+def memory_for(source: str, stored: SourceMemory, read_so_far: Mapping[str, Report]) -> SourceMemory:
+    """Kubernetes must remember an announced job's pods while the rest of it waits, which only the queue knows."""
+    if source != KUBERNETES or QUEUE not in read_so_far or not read_so_far[QUEUE].jobs:
+        return stored
+    return {**stored, OPEN_ANNOUNCEMENTS: {job.id: job.submitted_at for job in read_so_far[QUEUE].jobs}}
 
 
 def _room_beside(jobs: Iterable[RunningJob], host: NodeReport) -> Resources | None:

@@ -15,6 +15,9 @@ from scaling.model.topology import NodePods
 
 # Plain JSON that a source wants back at its next reading. It is kept with the cluster's state.
 SourceMemory = Mapping[str, Any]
+# The key under which a reading's memory also has the announced jobs that are not over, each with when it was submitted.
+# It is made afresh for each reading, and never kept.
+OPEN_ANNOUNCEMENTS = "open_announcements"
 
 
 class SourceError(Exception):

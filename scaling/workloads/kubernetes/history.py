@@ -11,9 +11,9 @@ from scaling.workloads.kubernetes.demand import SOURCE
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.moved_pods import recalled
 from scaling.workloads.kubernetes.pods import Pod, Role
-from scaling.workloads.source import SourceMemory
+from scaling.workloads.source import OPEN_ANNOUNCEMENTS, SourceMemory
 
-# A little longer than a message waits by default before it expires.
+# How long pods that have gone are remembered for a message that comes late.
 _ANNOUNCED_FOR = timedelta(hours=25)
 # A vanished pod ended when it was last seen. Storing that time at every reading would write the state at every
 # reading, so it may lag by this share of the youngest pod's age, up to the limit.
@@ -73,6 +73,7 @@ def announced_pods(inventory: ClusterObjects, memory: SourceMemory) -> tuple[dic
         if pod.announced_as:
             present[pod.announced_as].append(pod.key)
     before: Mapping[str, Mapping[str, Any]] = memory.get("announced", {})
+    submitted_at: Mapping[str, datetime] = memory.get(OPEN_ANNOUNCEMENTS, {})
     entries: dict[str, dict[str, Any]] = {}
     for job_id in sorted(before.keys() | present.keys()):
         entry: dict[str, Any] = {"pods": [], "gone": 0, "gone_at": 0, **before.get(job_id, {})}
@@ -80,7 +81,10 @@ def announced_pods(inventory: ClusterObjects, memory: SourceMemory) -> tuple[dic
         vanished = len(set(entry["pods"]).difference(pods))
         if vanished:
             entry.update(gone=entry["gone"] + vanished, gone_at=int(inventory.now.timestamp()))
-        if pods or inventory.now - _time(entry["gone_at"]) < _ANNOUNCED_FOR:
+        gone_at = _time(entry["gone_at"])
+        # Pods that went before the job was submitted were those of an earlier job with its id.
+        is_partly_done = job_id in submitted_at and submitted_at[job_id] <= gone_at
+        if pods or is_partly_done or inventory.now - gone_at < _ANNOUNCED_FOR:
             entries[job_id] = entry | {"pods": pods}
     counts = {job_id: len(entry["pods"]) + entry["gone"] for job_id, entry in entries.items()}
     return counts, {"announced": entries} if entries else {}

@@ -9,7 +9,9 @@ from scaling.model.resources import GIB, Resources
 from scaling.workloads.kubernetes.documents import NodeDocument, PodDocument
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.report import make_report
-from tests.builders import NOW, ago
+from scaling.workloads.merge import KUBERNETES
+from tests.builders import A100, NOW, ago
+from tests.rig import Rig
 from tests.workloads.kubernetes.objects import bound, node, report_of, service, stamp, waiting
 
 ARGO = "workflows.argoproj.io"
@@ -134,3 +136,41 @@ def test_an_announced_jobs_pods_are_counted_once_and_remembered_for_a_day():
 )
 def test_a_job_is_named_without_what_is_random(fields, name):
     assert report_of(waiting("pod-abcde", **fields)).jobs[0].name == name
+
+
+class PodsAlone:
+    """Kubernetes for a rig's cycle, with those pods and no nodes."""
+
+    name = KUBERNETES
+    pods = ()
+
+    def read(self, memory, now):
+        inventory = ClusterObjects(KubernetesSettings(), now)
+        for pod in self.pods:
+            inventory.add(PodDocument.model_validate(pod))
+        return make_report(inventory, memory, "")[0]
+
+    def tell(self, decision, report, still_ours):
+        return report.memory
+
+
+def test_an_announced_jobs_pods_are_remembered_for_as_long_as_the_rest_of_it_waits():
+    rig, kubernetes = Rig({"gpu": {"pools": ["gpu"], "max_nodes": 0}}), PodsAlone()
+    rig.add_pool("gpu", A100)
+    rig.use_schedulers(kubernetes)
+
+    def remembered_after(**time):
+        rig.skip(**time)
+        rig.cycle()
+        return set(rig.state.sources[KUBERNETES].get("announced", ()))
+
+    rig.submit("sweep", gpus=1, count=3, max_wait_s=60 * 3600)
+    kubernetes.pods = [waiting(name, labels={"poolcast/job-id": name}) for name in ("sweep", "reused")]
+    rig.cycle()
+    kubernetes.pods = ()
+    assert remembered_after(minutes=10) == {"sweep", "reused"}
+    rig.skip(minutes=10)
+    rig.submit("reused", gpus=1, count=3, max_wait_s=60 * 3600)
+    assert remembered_after(hours=40) == {"sweep"}
+    rig.finish("sweep", "cancelled")
+    assert remembered_after(minutes=1) == set()
