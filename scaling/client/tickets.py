@@ -120,9 +120,16 @@ class Ticket:
         submitted_at = self._submitted_at.replace(microsecond=0)
         return released_at is not None and datetime.fromisoformat(released_at.decode()) >= submitted_at
 
-    def _give_up(self, reason: str) -> Answer:
-        """A submission with no key takes back the promise to wait, so no node that the job may be on is deleted."""
-        self._send({**self._fields, "reply_key": None})
+    def _give_up(self, reason: str) -> Answer | None:
+        """A submission with no key takes back the promise to wait, so no node that the job may be on is deleted.
+
+        While storage is down that cannot be said, and the wait goes on.
+        """
+        try:
+            self._send({**self._fields, "reply_key": None})
+        except AzureError as error:
+            _raise_unless_passing(error)
+            return None
         job_id, cluster = self._message.job_id, self._message.cluster
         self.answer = Answer(job_id=job_id, cluster=cluster, verdict="start", reason=reason, at=self._now())
         self._has_given_up = True

@@ -3,7 +3,9 @@
 A cycle lists the container and reads only what has changed, so an answer is deleted as soon as its job's messages are.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from scaling.store.job_log import JobLog
@@ -17,6 +19,7 @@ from scaling.workloads.source import SourceError
 
 # How long an answer stays that belongs to no live job, such as a refusal.
 _STRAYS_KEPT_FOR = timedelta(days=1)
+_SECRET_NAME = re.compile(r"[A-Za-z0-9_-]{32,}\.json")
 _RELEASED = "let through unsteered by `poolcast release`"
 
 # What a process keeps of a cluster's answers between cycles, by reply key.
@@ -32,24 +35,21 @@ class StoredAnswers:
             del self._cache[key]
         if not keys:
             return {}
-        try:
+        with _hiding_keys(SourceError):
             versions = self._blobs.versions(ANSWERS_CONTAINER)
-        except StorageError as error:
-            raise SourceError(str(error)) from error
         for key in sorted(keys):
             version, known = versions.get(answer_blob(key)), self._cache.get(key)
             if version is None:
                 self._cache.pop(key, None)
             elif known is None or known.version != version:
                 # If it changes between the listing and this, the old version only makes a swap fail.
-                self._cache[key] = StoredAnswer(self._download(key), version)
+                with _hiding_keys(SourceError):
+                    self._cache[key] = StoredAnswer(_answer_in(self._blobs, answer_blob(key)), version)
         return dict(self._cache)
 
     def swap(self, key: str, answer: Answer, version: str | None) -> StoredAnswer | None:
-        try:
+        with _hiding_keys(SourceError):
             written = self._blobs.swap(ANSWERS_CONTAINER, answer_blob(key), _encoded(answer), version)
-        except StorageError as error:
-            raise _without_key(error, key) from None
         if written is None:
             return None
         self._cache[key] = StoredAnswer(answer, written)
@@ -58,13 +58,8 @@ class StoredAnswers:
     def forget(self, keys: Iterable[str]) -> None:
         for key in sorted(keys):
             if key in self._cache:
-                self._blobs.remove(ANSWERS_CONTAINER, answer_blob(key))
-
-    def _download(self, key: str) -> Answer | None:
-        try:
-            return Answer.parse(self._blobs.read(ANSWERS_CONTAINER, answer_blob(key)) or b"")
-        except StorageError as error:
-            raise _without_key(error, key) from None
+                with _hiding_keys():
+                    self._blobs.remove(ANSWERS_CONTAINER, answer_blob(key))
 
 
 def refuse(blobs: Blobs, message: Message, reason: str, now: datetime) -> None:
@@ -73,7 +68,8 @@ def refuse(blobs: Blobs, message: Message, reason: str, now: datetime) -> None:
         # What follows the cause lists the configuration's clusters or groups, which are not for a submitter to see.
         cause = reason.partition(";")[0]
         answer = Answer(job_id=message.job_id, verdict="refused", reason=cause, at=now)
-        blobs.swap(ANSWERS_CONTAINER, answer_blob(message.reply_key), _encoded(answer), None)
+        with _hiding_keys():
+            blobs.swap(ANSWERS_CONTAINER, answer_blob(message.reply_key), _encoded(answer), None)
 
 
 def release_held_jobs(blobs: Blobs, cluster: str, *, dry_run: bool = False) -> list[str]:
@@ -85,13 +81,25 @@ def release_held_jobs(blobs: Blobs, cluster: str, *, dry_run: bool = False) -> l
             blobs.write(ANSWERS_CONTAINER, name, now.isoformat().encode())
     released = []
     for name in blobs.versions(ANSWERS_CONTAINER):
-        hold = _answer_in(blobs, name)
-        if hold and hold.verdict == "hold" and hold.cluster == cluster.lower():
-            start = Answer(job_id=hold.job_id, cluster=hold.cluster, verdict="start", reason=_RELEASED, at=now)
-            if not dry_run:
-                # This wins over whatever a running app writes meanwhile, whose own next swap then fails.
+        answer = _answer_in(blobs, name)
+        if answer is None or answer.cluster != cluster.lower():
+            continue
+        # An admitted job whose room goes would wait for ever to be sent elsewhere.
+        is_steered = answer.verdict == "hold" or (answer.verdict == "start" and answer.destination)
+        if is_steered and not dry_run:
+            start = Answer(
+                job_id=answer.job_id,
+                cluster=answer.cluster,
+                verdict="start",
+                reason=_RELEASED,
+                at=now,
+                avoid_nodes=answer.avoid_nodes,
+            )
+            # This wins over whatever a running app writes meanwhile, whose own next swap then fails.
+            with _hiding_keys():
                 blobs.write(ANSWERS_CONTAINER, name, _encoded(start))
-            released.append(hold.job_id)
+        if answer.verdict == "hold":
+            released.append(answer.job_id)
     return sorted(released)
 
 
@@ -106,17 +114,24 @@ def prune_answers(storage: Storage, clusters: Iterable[str], now: datetime) -> I
         if name not in live:
             answer = _answer_in(storage.blobs, name)
             if answer is None or now - answer.at >= _STRAYS_KEPT_FOR:
-                storage.blobs.remove(ANSWERS_CONTAINER, name)
+                with _hiding_keys():
+                    storage.blobs.remove(ANSWERS_CONTAINER, name)
             yield
 
 
 def _answer_in(blobs: Blobs, name: str) -> Answer | None:
-    return Answer.parse(blobs.read(ANSWERS_CONTAINER, name) or b"")
+    with _hiding_keys():
+        return Answer.parse(blobs.read(ANSWERS_CONTAINER, name) or b"")
 
 
 def _encoded(answer: Answer) -> bytes:
     return answer.model_dump_json().encode()
 
 
-def _without_key(error: StorageError, key: str) -> SourceError:
-    return SourceError(str(error).replace(key, "KEY"))
+@contextmanager
+def _hiding_keys(raised_as: type[Exception] = StorageError) -> Iterator[None]:
+    """Storage's errors name the blob, and are logged and shown in `status`."""
+    try:
+        yield
+    except StorageError as error:
+        raise raised_as(_SECRET_NAME.sub(answer_blob("KEY"), str(error))) from None

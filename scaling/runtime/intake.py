@@ -77,6 +77,7 @@ def _store(app: App, message: Message, body: bytes, now: datetime) -> None:
         if not message.is_an_end:
             # It is listed, but a plain redelivery is worth no alert.
             reason = f"it is dated before the end of job {message.job_id}, at {closure.until:%Y-%m-%d %H:%M:%S} UTC"
+            refuse(app.storage.blobs, message, reason, now)
             _keep(app, names.JOBS_QUEUE, body, f"{reason}, so it changes nothing")
         return
     log.add(message.job_id, message.text(), essence=message.identity(), now=now, after=closure)

@@ -61,7 +61,8 @@ class Answering:
             if story is None and job and job_id == job.work_id + NEXT_ATTEMPT:
                 continue  # it is told once it has been submitted
             can_be_told = job_id in self._movable if action.kind is ActionKind.MOVE else bool(job and job.steering)
-            if story is None or story.reply_key is None or not can_be_told:
+            key = self._standings.key_of(story) if story else None
+            if story is None or key is None or not can_be_told:
                 refused[job_id] = "its submitter waits for no such answer"
                 continue
             if action.kind is ActionKind.HOLD:
@@ -69,13 +70,14 @@ class Answering:
             else:
                 verdict: Verdict = "move" if action.kind is ActionKind.MOVE else "start"
                 answer = self._go(story, verdict, action.reason, action.placement.destination, now)
-            if not self._is_said_already(story, answer) and not self._write(story.reply_key, answer, still_ours):
+            if not self._is_said_already(story, answer) and not self._write(key, answer, still_ours):
                 refused[job_id] = "its answer has changed since the plan"
         return refused
 
     def let_through(self, now: datetime, still_ours: Callable[[], None]) -> list[str]:
+        """Admitted jobs are let through as well, since nothing would send them elsewhere if their room went."""
         told = []
-        for key, story in list(self._held()):
+        for key, story in list(self._steered()):
             answer = self._go(story, "start", "let through unsteered, since this is a dry run", None, now)
             if self._write(key, answer, still_ours):
                 told.append(story.job_id)
@@ -117,7 +119,7 @@ class Answering:
 
     def _last_words(self) -> Iterator[tuple[str, Answer]]:
         now = self._read_at
-        waiting = {story.reply_key: story for story in self._live.values() if not story.started_at}
+        waiting = {self._standings.key_of(story): story for story in self._live.values() if not story.started_at}
         for story in self._stories:
             if not story.is_over and now - max(story.reply_keys.values(), default=now) < _OVERTAKING_TIME:
                 continue
@@ -128,18 +130,24 @@ class Answering:
                     continue
                 job = self._waiting.get(story.job_id)
                 if key not in waiting:
-                    refusal = self._answer(story, "refused", _why_refused(story, key), now)
-                    yield key, refusal.model_copy(update={"taken_back_at": earlier.taken_back_at if earlier else None})
+                    yield key, self._answer(story, "refused", _why_refused(story, key), now)
                 elif waiting[key] is story and job and job.steering is None:
                     reason = "let through unsteered, since Poolcast can no longer be sure that it has not started"
                     yield key, self._go(story, "start", reason, None, now)
 
-    def _held(self) -> Iterator[tuple[str, Story]]:
-        """The jobs that can be steered and have not been told to start, each with its key."""
+    def _steered(self) -> Iterator[tuple[str, Story]]:
+        """The waiting jobs that are held or admitted, each with its key."""
         for story in self._live.values():
-            job, answer = self._waiting.get(story.job_id), self._standings.answer_to(story)
-            if story.reply_key and job and job.steering and (answer is None or answer.verdict == "hold"):
-                yield story.reply_key, story
+            key, job = self._standings.key_of(story), self._waiting.get(story.job_id)
+            if key and job and job.steering:
+                yield key, story
+
+    def _held(self) -> Iterator[tuple[str, Story]]:
+        """Those of them that have not been told to start."""
+        for key, story in self._steered():
+            answer = self._standings.answer_to(story)
+            if answer is None or answer.verdict == "hold":
+                yield key, story
 
     def _hold(self, story: Story, reason: str, until: datetime | None, now: datetime) -> Answer:
         expires_at = wait_ends_at(until or story.latest_start, now)
@@ -182,4 +190,7 @@ def _why_refused(story: Story, key: str) -> str:
         return "it has been reported as ended, or its pods have appeared"
     if story.started_at:
         return "it has been reported as started"
-    return "it has been submitted again with another `reply_key`, and is answered there"
+    return (
+        "it is answered under another `reply_key`; if that one's submitter has gone and the job does not run, "
+        "send `cancelled` and submit it again"
+    )

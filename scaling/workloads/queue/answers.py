@@ -90,4 +90,4 @@ def answer_blob(reply_key: str) -> str:
 
 def release_blob(cluster: str | None) -> str:
     """Holds the time of the last `poolcast release`, for submitters whose messages the app has not answered."""
-    return f"released/{cluster}" if cluster else "released"
+    return f"released/{cluster.lower()}" if cluster else "released"

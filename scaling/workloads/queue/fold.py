@@ -40,9 +40,10 @@ class Story:
     is_latest: bool = True
     submission: Message | None = None
     submitted_at: datetime | None = None
-    last_submitted_at: datetime | None = None
     # Each key under which it was submitted, oldest first, with when. `None` stands for a submission without one.
     reply_keys: dict[str | None, datetime] = field(default_factory=dict)
+    # By the same keys: when the submission was last repeated.
+    last_submitted_at: dict[str | None, datetime] = field(default_factory=dict)
     # Other jobs that were submitted under this id meanwhile, by `Message.submitter`.
     rivals: dict[Hashable, Message] = field(default_factory=dict)
     # No report says which of the rivals it is about, so the attempt lasts until there has been an end for each.
@@ -69,11 +70,6 @@ class Story:
     @property
     def is_over(self) -> bool:
         return self.ending is not None or self.closure is not None
-
-    @property
-    def reply_key(self) -> str | None:
-        """A submitter that was restarted has a new key, and is answered under that."""
-        return next(filter(None, reversed(self.reply_keys)), None)
 
     @property
     def latest_start(self) -> datetime:
@@ -130,7 +126,7 @@ class Story:
     def _take_submission(self, message: Message, at: datetime) -> None:
         if self.submission is None or message.submitter == self.submission.submitter:
             self.reply_keys.setdefault(message.reply_key, at)
-            self.last_submitted_at = at
+            self.last_submitted_at[message.reply_key] = at
         if self.submission is None:
             self.submission, self.submitted_at = message, at
             self.jobs_submitted = Counter([message.user])

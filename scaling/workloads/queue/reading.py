@@ -229,9 +229,9 @@ class Reading:
         """A job that has been told to move keeps its nodes until it reports its end, and its next room meanwhile."""
         assert story.submission
         answer = self._standings.answer_to(story)
-        if story.reply_key is None:
+        if self._standings.key_of(story) is None:
             return replace(running, immovable_because="it has no `reply_key`, so its submitter cannot be told to move")
-        if answer is None or story.rivals:
+        if answer is None or answer.verdict == "refused" or story.rivals:
             return running
         if answer.verdict != "move":
             return replace(running, steering=Steering(admitted_to=answer.destination), grace_s=story.submission.grace_s)

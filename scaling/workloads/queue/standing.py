@@ -46,13 +46,24 @@ class Standings:
         """`answers` are by reply key. With `None` they could not be read, so any job may have been told to start."""
         self._answers, self._now = answers, now
 
+    def key_of(self, story: Story) -> str | None:
+        """The one key under which the job is answered, so that no two submitters are told to start it.
+
+        A submitter that was restarted takes over with its new key, unless the first may have started the job.
+        """
+        keys = [key for key in story.reply_keys if key]
+        if len(keys) > 1:
+            told = [key for key in keys if self._was_told_to_start(key, story)]
+            keys = told or [key for key in keys if self._may_have_given_up(key, story)] or keys[-1:]
+        return keys[0] if keys else None
+
     def answer_to(self, story: Story) -> Answer | None:
-        stored = (self._answers or {}).get(story.reply_key or "")
-        is_its_own = stored and stored.answer and stored.answer.job_id == story.job_id
-        return stored.answer if stored and is_its_own else None
+        key = self.key_of(story)
+        return self._answer_under(key, story) if key else None
 
     def of_waiting(self, story: Story) -> Standing:
-        if story.reply_key is None:
+        key = self.key_of(story)
+        if key is None:
             return Standing(free_since=story.submitted_at or self._now)
         if self._answers is None:
             return Standing(free_since=self._now, kept_until=self._now)
@@ -61,18 +72,18 @@ class Standings:
             steering = Steering(admitted_to=answer.destination) if answer.destination else None
             free_since = max(answer.at, asked_at)
             return Standing(steering=steering, free_since=free_since, kept_until=answer.at, is_told_to_start=True)
-        is_unusable = story.reply_key in self._answers and (answer is None or answer.verdict == "refused")
-        if is_unusable or self._may_be_started_by_another(story):
+        is_unusable = key in self._answers and (answer is None or answer.verdict == "refused")
+        # Whoever else has submitted the id, or has done so without a key, may start it without a word.
+        if is_unusable or story.rivals or None in story.reply_keys:
             return Standing(free_since=asked_at)
-        expires_at = answer.expires_at if answer else None
-        expires_at = expires_at or wait_ends_at(story.latest_start, asked_at)
+        expires_at = self._end_of_wait(key, story)
         if self._now >= expires_at - _EXPIRY_MARGIN:
             return Standing(free_since=expires_at, kept_until=expires_at)
         move = None if answer else self._move_before(story)
         if move:
             return Standing(steering=Steering(admitted_to=move.destination), free_since=None)
         taken_back_at = answer.taken_back_at if answer else None
-        if taken_back_at and story.last_submitted_at and story.last_submitted_at > taken_back_at + CLOCK_SKEW:
+        if taken_back_at and story.last_submitted_at[key] > taken_back_at + CLOCK_SKEW:
             taken_back_at = None
         return Standing(steering=HELD, free_since=taken_back_at, kept_until=answer.until if answer else None)
 
@@ -85,11 +96,25 @@ class Standings:
         is_good = answer and answer.verdict == "move" and answer.expires_at and self._now < answer.expires_at
         return answer if is_good else None
 
-    def _may_be_started_by_another(self, story: Story) -> bool:
-        """The id was also submitted by somebody who does not wait, or who has been told to start."""
-        if story.rivals or None in story.reply_keys:
-            return True
-        answers = self._answers or {}
-        earlier_keys = [key for key in story.reply_keys if key and key != story.reply_key]
-        earlier = [answers[key].answer for key in earlier_keys if key in answers]
-        return any(each is None or each.verdict in ("start", "move") or each.taken_back_at for each in earlier)
+    def _was_told_to_start(self, key: str, story: Story) -> bool:
+        answer = self._answer_under(key, story)
+        return answer is not None and (answer.verdict in ("start", "move") or answer.taken_back_at is not None)
+
+    def _may_have_given_up(self, key: str, story: Story) -> bool:
+        """By the time that the latest key came. A submitter says so without its key, which may still be on its way."""
+        answer = self._answer_under(key, story)
+        if answer and answer.verdict == "refused":
+            return False
+        return None in story.reply_keys or self._end_of_wait(key, story) <= max(story.reply_keys.values())
+
+    def _end_of_wait(self, key: str, story: Story) -> datetime:
+        answer = self._answer_under(key, story)
+        if answer and answer.expires_at:
+            return answer.expires_at
+        return wait_ends_at(story.latest_start, story.reply_keys[key])
+
+    def _answer_under(self, key: str, story: Story) -> Answer | None:
+        """Two jobs may have been given one key, and then its answer is only the first's."""
+        stored = (self._answers or {}).get(key)
+        answer = stored.answer if stored else None
+        return answer if answer and answer.job_id == story.job_id else None

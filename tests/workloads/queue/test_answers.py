@@ -1,9 +1,11 @@
 """The queue source and its submitters' tickets, with actions made by hand in place of the planner's."""
 
 import json
+import traceback
 from datetime import timedelta
 
 import pytest
+from azure.core.exceptions import ServiceRequestError
 
 from scaling.client import InputError
 from scaling.controller.state.nodes import Nodes
@@ -14,11 +16,12 @@ from scaling.model.placement import HELD, INFLEXIBLE, Destination, Flexibility, 
 from scaling.model.pools import Offering, Priority
 from scaling.model.reasons import ReasonCode
 from scaling.runtime.announced import AnnouncedJobs
-from scaling.runtime.answers import prune_answers, release_held_jobs
+from scaling.runtime.answers import StoredAnswers, prune_answers, refuse, release_held_jobs
 from scaling.store.names import ANSWERS_CONTAINER
 from scaling.store.ports import LeaseLostError, StorageError
 from scaling.workloads.merge import KUBERNETES, QUEUE, Workloads
-from scaling.workloads.source import Report
+from scaling.workloads.queue.messages import Message
+from scaling.workloads.source import Report, SourceError
 from tests.builders import NOW
 from tests.rig import CLUSTER, Rig
 from tests.workloads.queue.submitters import request
@@ -318,18 +321,138 @@ def test_a_restarted_submitter_takes_over_the_wait_and_the_first_is_told_so(rig)
     assert Cycle(rig).end().state_of() == (HELD, JobLocation.WAITING)
     Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
     assert second.poll().destination == SPOT
-    with pytest.raises(InputError, match="submitted again"):
+    with pytest.raises(InputError, match="another `reply_key`"):
         first.poll()
 
 
-def test_a_new_key_does_not_undo_an_admission(rig):
-    request(rig, "a", max_wait_s=HOUR_S)
+@pytest.mark.parametrize("is_taken_back", [False, True])
+def test_once_a_submitter_has_been_told_to_start_no_second_one_is(rig, is_taken_back):
+    first = request(rig, "a", max_wait_s=HOUR_S)
     Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
-    rig.skip(minutes=1)
+    if is_taken_back:
+        Cycle(rig).say(ActionKind.HOLD)
+    rig.skip(minutes=2)
     second = request(rig, "a", max_wait_s=HOUR_S)
     rig.skip(minutes=1)
-    assert Cycle(rig).end().state_of() == (None, JobLocation.UNREPORTED)
-    assert second.poll().destination is None
+    steering = HELD if is_taken_back else Steering(admitted_to=SPOT)
+    assert Cycle(rig).end().state_of() == (steering, JobLocation.UNREPORTED)
+    with pytest.raises(InputError, match="send `cancelled` and submit it again"):
+        second.poll()
+    Cycle(rig).say(ActionKind.ADMIT, destination=Destination(priority=Priority.REGULAR))
+    assert first.poll().priority is Priority.REGULAR
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_nor_is_a_second_one_after_the_first_has_given_up_waiting(rig, is_released):
+    first = request(rig, "a")
+    Cycle(rig)
+    if is_released:
+        release_held_jobs(rig.storage.blobs, CLUSTER)
+    else:
+        rig.skip(minutes=15)
+        first._send = lambda delayed: None
+    assert first.poll().verdict == "start"
+    rig.skip(minutes=1)
+    second = request(rig, "a")
+    Cycle(rig)
+    rig.skip(minutes=1)
+    Cycle(rig).end()
+    with pytest.raises(InputError, match="another `reply_key`"):
+        second.poll()
+
+
+def test_nor_is_one_whose_message_comes_after_the_job_has_ended(rig):
+    running_and_movable(rig)
+    Cycle(rig)
+    second = request(rig, "a", gpus=1)
+    delayed, sent_at = json.loads(rig.memory.take("poolcast-jobs")), rig.now
+    rig.skip(minutes=1)
+    rig.send(Message(event="finished", job_id="a", at=rig.now).text())
+    Cycle(rig).end()
+    rig.deliver_late(delayed, sent_at)
+    with pytest.raises(InputError, match="before the end"):
+        second.poll()
+
+
+def test_a_restarted_submitter_goes_on_with_its_old_key(rig):
+    key = request(rig, "a").reply_key
+    Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
+    rig.skip(minutes=2)
+    again = request(rig, "a", reply_key=key)
+    Cycle(rig).end()
+    assert again.poll().destination == SPOT
+
+
+def test_a_running_job_whose_only_key_was_refused_is_not_moved(rig):
+    rig.submit("a", movable=True)
+    rig.start("a", NODE)
+    rig.skip(minutes=1)
+    request(rig, "a", movable=True)
+    rig.skip(minutes=1)
+    Cycle(rig).end()
+    assert Cycle(rig).running["a"].steering is None
+
+
+def test_a_wait_outlasts_an_outage_of_storage_that_is_longer_than_its_hold(rig):
+    def down(_):
+        raise ServiceRequestError("no answer")
+
+    ticket = request(rig, "a")
+    Cycle(rig).end()
+    assert ticket.poll() is None
+    working, (ticket._send, ticket._read) = (ticket._send, ticket._read), (down, down)
+    rig.skip(minutes=20)
+    assert ticket.poll() is None
+    ticket._send, ticket._read = working
+    assert ticket.poll().verdict == "start"
+
+
+@pytest.mark.parametrize("is_dry_run", [False, True])
+def test_an_admitted_job_that_nobody_will_steer_again_may_start_anywhere(rig, is_dry_run):
+    ticket = request(rig, "a")
+    Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
+    if is_dry_run:
+        assert [Cycle(rig).source.let_through(rig.now, lambda: None) for _ in range(2)] == [["a"], []]
+    else:
+        release_held_jobs(rig.storage.blobs, CLUSTER)
+    assert (ticket.poll().verdict, ticket.answer.node_selector) == ("start", {})
+
+
+def test_release_reaches_a_submitter_however_its_clusters_name_is_written(rig):
+    ticket = request(rig, "a", max_wait_s=HOUR_S, cluster=CLUSTER)
+    release_held_jobs(rig.storage.blobs, CLUSTER.upper())
+    assert ticket.poll().verdict == "start"
+
+
+@pytest.mark.parametrize("call", ["read", "write", "swap", "remove"])
+def test_no_error_of_storage_shows_a_key(rig, call):
+    key, blobs = request(rig, "a").reply_key, rig.storage.blobs
+    Cycle(rig).end()
+    answers = StoredAnswers(blobs, CLUSTER, {})
+    stored, working = answers.read([key])[key], getattr(blobs, call)
+
+    def fail(container, name, *rest):
+        if key in name:
+            raise StorageError(f"could not {call} {container}/{name}")
+        return working(container, name, *rest)
+
+    setattr(blobs, call, fail)
+    uses = [
+        lambda: StoredAnswers(blobs, CLUSTER, {}).read([key]),
+        lambda: answers.swap(key, stored.answer, stored.version),
+        lambda: refuse(blobs, Message(job_id="a", reply_key=key), "why", rig.now),
+        lambda: release_held_jobs(blobs, CLUSTER),
+        lambda: list(prune_answers(rig.storage, [], rig.now + timedelta(days=2))),
+        lambda: answers.forget([key]),
+    ]
+    shown = ""
+    for use in uses:
+        try:
+            use()
+        except (SourceError, StorageError):
+            shown += traceback.format_exc()
+    assert "answers/KEY.json" in shown
+    assert key not in shown
 
 
 def test_a_submitter_is_told_if_its_job_is_cancelled_rejected_or_has_anothers_id(rig):
