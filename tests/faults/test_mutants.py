@@ -29,6 +29,7 @@ from scaling.store.summaries import Summaries
 from scaling.workloads.merge import Workloads
 from scaling.workloads.queue.answering import Answering
 from scaling.workloads.queue.reading import Reading
+from scaling.workloads.queue.standing import Standings
 from tests.faults import promises
 from tests.faults.history import History
 from tests.faults.machine import run_history, script
@@ -361,3 +362,8 @@ def test_if_any_job_may_be_moved_one_is_stopped_that_did_not_allow_it(monkeypatc
 def test_if_a_move_ends_a_job_it_is_lost(monkeypatch):
     monkeypatch.setattr(Scheduler, "move", lambda self, run, destination: self.stop(run, failed=True))
     assert_caught_while_steering("holds: .* finished 0 times")
+
+
+def test_if_the_latest_key_always_takes_over_two_submitters_start_one_job(monkeypatch):
+    monkeypatch.setattr(Standings, "key_of", lambda self, story: next(filter(None, reversed(story.reply_keys)), None))
+    assert_caught("run twice", with_scheduler=False, step="a_placement_goes_wrong")
