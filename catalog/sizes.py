@@ -1,6 +1,7 @@
 """VM sizes, and the catalog of them for one region.
 
-`sizes.csv` holds the built-in figures; docs/catalog.md credits their sources.
+`sizes.csv` holds the built-in figures of eastus2, and `regions.py` what differs elsewhere.
+docs/catalog.md credits their sources.
 """
 
 import csv
@@ -13,11 +14,12 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from catalog.errors import InputError
+from catalog.prices import PriceSource
+from catalog.regions import RegionalOffer, assumed_zones, regional_offers
 
 BUILTIN_REGION = "eastus2"
 # The sources are dated no more closely than the middle of 2026.
 BUILTIN_PRICED_ON = date(2026, 7, 1)
-ASSUMED_ZONES = ("1", "2", "3")
 _CONSTRAINED = re.compile(r"Standard_([A-Z]+)(\d+)-\d", re.IGNORECASE)
 # In these old series the number is a rank, and not a count of vCPUs.
 _CPUS_BY_RANK = {"DS11": 2, "DS12": 4, "DS13": 8, "DS14": 16, "GS4": 16, "GS5": 32}
@@ -39,6 +41,8 @@ class VmSize:
     zones: tuple[str, ...] = ()
     price_per_hour: float
     spot_price_per_hour: float | None = None  # None: not sold as spot, or at no known price
+    price_source: PriceSource = PriceSource.REGION
+    spot_price_source: PriceSource = PriceSource.REGION
     retired: bool = False  # Azure no longer lists it
     restricted: bool = False  # this subscription may not have it here; only a refresh can tell
     estimated: bool = False  # no catalog has it: its figures are a node's, and its price is a guess
@@ -51,6 +55,18 @@ class VmSize:
             return self.cpus
         series, number = constrained.groups()
         return _CPUS_BY_RANK.get(series.upper() + number, int(number))
+
+    def at_prices(self, regular: float | None, spot: float | None, source: PriceSource) -> "VmSize":
+        """With those of the two prices that are given."""
+        size = self
+        if regular is not None:
+            size = replace(size, price_per_hour=regular, price_source=source)
+        if spot is not None:
+            return replace(size, spot_price_per_hour=spot, spot_price_source=source)
+        # Azure never charges more for spot than its list price, so an older spot price must not end up above that.
+        if source is PriceSource.REGION and (size.spot_price_per_hour or 0) > size.price_per_hour:
+            return replace(size, spot_price_per_hour=size.price_per_hour)
+        return size
 
 
 @dataclass(frozen=True)
@@ -100,17 +116,29 @@ def quota_key(family: str) -> str:
 def builtin_catalog(region: str = BUILTIN_REGION) -> Catalog:
     """The sizes that ship with Poolcast.
 
-    They were read in eastus2. Any other region gets eastus2's prices and zones 1, 2 and 3, until a refresh.
+    Where the region's own price of a size is not built in, eastus2's stands in, and its source says so.
     """
     region = normalise_region(region)
     with Path(__file__).with_name("sizes.csv").open(encoding="utf-8", newline="") as file:
         sizes = [_read_size(row) for row in csv.DictReader(file)]
     if region != BUILTIN_REGION:
-        sizes = [size if size.retired else replace(size, zones=ASSUMED_ZONES) for size in sizes]
+        offers, zones = regional_offers(region), assumed_zones(region)
+        sizes = [_in_another_region(size, offers.get(size.name), zones) for size in sizes]
     return Catalog(region, BUILTIN_PRICED_ON, tuple(sizes))
 
 
+def _in_another_region(size: VmSize, offer: RegionalOffer | None, usual_zones: tuple[str, ...]) -> VmSize:
+    if size.retired:
+        return size
+    source = PriceSource.EASTUS2 if size.price_source is PriceSource.REGION else size.price_source
+    zones = usual_zones if offer is None or offer.zones is None else offer.zones
+    borrowed = replace(size, zones=zones, price_source=source, spot_price_source=source)
+    return borrowed.at_prices(offer.regular, offer.spot, PriceSource.REGION) if offer else borrowed
+
+
 def _read_size(row: Mapping[str, str]) -> VmSize:
+    # A size without zones is one that eastus2 does not list.
+    source = PriceSource.REGION if row["zones"] else PriceSource.ELSEWHERE
     return VmSize(
         name=row["name"],
         family=row["family"],
@@ -123,5 +151,7 @@ def _read_size(row: Mapping[str, str]) -> VmSize:
         zones=tuple(row["zones"].split()),
         price_per_hour=float(row["price_per_hour"]),
         spot_price_per_hour=float(row["spot_price_per_hour"]) if row["spot_price_per_hour"] else None,
+        price_source=source,
+        spot_price_source=source,
         retired=bool(row["retired"]),
     )

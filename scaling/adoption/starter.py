@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import yaml
 
 from catalog.errors import InputError
-from catalog.sizes import builtin_catalog
+from catalog.sizes import BUILTIN_REGION, builtin_catalog
 from scaling.adoption.autoscaler import Range, current_range, saved_range
 from scaling.adoption.reservations import GROUP_ID
 from scaling.aks.api import Document
@@ -113,7 +113,7 @@ def _group(name: str, members: Sequence[_Member]) -> Iterator[str]:
         yield f"  min_nodes: {least}  # {source}"
     remarks = ["raise it to let the group grow" if by_hand else "the cluster autoscaler's"]
     if size:
-        remarks.append(f"about ${most * size.price_per_hour:,.0f} an hour at list price")
+        remarks.append(f"about ${most * size.price_per_hour:,.0f} an hour at {BUILTIN_REGION}'s list price")
     yield f"  max_nodes: {most}  # {'; '.join(remarks)}"
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
+from catalog.prices import PriceSource
 from catalog.sizes import Catalog, VmSize
 from scaling.aks.prices import Prices, read_prices
 from scaling.aks.skus import Sku, read_skus
@@ -29,7 +30,7 @@ def refreshed_catalog(
     `priced_on` moves only when at least half of the sizes got a price. An error from either iterable is not caught.
     """
     listed = read_skus(skus or (), previous.region)
-    prices = _plausible(read_prices(price_items or (), previous.region, today), previous)
+    prices = read_prices(price_items or (), previous.region, today)
     complete = _covers(listed, previous.sizes, _COMPLETE_LIST_SHARE)
     added = [
         VmSize(name=sku.name, cpus=sku.cpus, memory_mib=sku.memory_mib, price_per_hour=prices.regular[key])
@@ -41,7 +42,8 @@ def refreshed_catalog(
         sku = listed.get(size.name.lower())
         described = _as_listed(size, sku) if sku else replace(size, retired=size.retired or complete)
         sizes.append(_repriced(described, sku, prices))
-    priced_on = today if _covers(prices.regular, sizes, _FRESH_PRICES_SHARE) else previous.priced_on
+    fresh = {size.name.lower() for size in (*previous.sizes, *added) if believable_prices(size, prices)[0]}
+    priced_on = today if _covers(fresh, sizes, _FRESH_PRICES_SHARE) else previous.priced_on
     return Catalog(previous.region, priced_on, tuple(sizes))
 
 
@@ -50,14 +52,16 @@ def _covers(names: Collection[str], sizes: Iterable[VmSize], share: float) -> bo
     return bool(names) and sum(name in names for name in current) >= share * len(current)
 
 
-def _plausible(prices: Prices, previous: Catalog) -> Prices:
-    regular = {
-        name: price
-        for name, price in prices.regular.items()
-        if (known := previous.get(name)) is None
-        or price / _LARGEST_PRICE_CHANGE <= known.price_per_hour <= price * _LARGEST_PRICE_CHANGE
-    }
-    return Prices(regular, prices.spot)
+def believable_prices(size: VmSize, prices: Prices) -> tuple[float | None, float | None]:
+    """The list's regular and spot price of the size. Either is `None` if it is missing or implausible."""
+    regular, spot = prices.regular.get(size.name.lower()), prices.spot.get(size.name.lower())
+    if regular and not regular / _LARGEST_PRICE_CHANGE <= size.price_per_hour <= regular * _LARGEST_PRICE_CHANGE:
+        regular = None
+    # Azure never charges more for spot than for a regular VM, nor as little as a hundredth.
+    ceiling = regular or size.price_per_hour
+    if spot and not ceiling / 100 < spot <= ceiling:
+        spot = None
+    return regular, spot
 
 
 def _as_listed(size: VmSize, sku: Sku) -> VmSize:
@@ -78,15 +82,7 @@ def _as_listed(size: VmSize, sku: Sku) -> VmSize:
 
 
 def _repriced(size: VmSize, sku: Sku | None, prices: Prices) -> VmSize:
-    regular = prices.regular.get(size.name.lower(), size.price_per_hour)
-    spot = prices.spot.get(size.name.lower())
-    # Azure never charges more for spot than for a regular VM, nor as little as a hundredth.
-    if spot is None or not regular / 100 < spot <= regular:
-        spot = size.spot_price_per_hour
+    repriced = size.at_prices(*believable_prices(size, prices), PriceSource.REGION)
     # The price list also quotes spot for sizes that cannot be had as spot. Only the SKU list knows.
     spot_capable = sku.spot_capable if sku else size.spot_price_per_hour is not None
-    return replace(
-        size,
-        price_per_hour=regular,
-        spot_price_per_hour=min(spot, regular) if spot_capable and spot is not None else None,
-    )
+    return repriced if spot_capable else replace(repriced, spot_price_per_hour=None)

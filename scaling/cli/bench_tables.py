@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
+from catalog.prices import price_caveat
 from catalog.sizes import builtin_catalog
 from scaling.cli.tables import format_table, printable
+from scaling.config.fetched_prices import local_catalog
 from scaling.planner.wording import counted
 from scaling.provisioning_bench.comparison import FEWEST_RUNS, Comparison
 from scaling.provisioning_bench.cost import USUAL_STEP, cost_of
@@ -60,11 +62,16 @@ def cost_text(cases: Sequence[Case], timeout: timedelta) -> str:
         for case, cost in zip(cases, costs, strict=True)
     ]
     likely, most = sum(cost.likely for cost in costs), sum(cost.if_all_time_out for cost in costs)
+    priced_on = min(local_catalog(case.region).priced_on for case in cases)
     lines = [
         format_table(headers, [*rows, ("total", "", f"{likely:,.2f}", f"{most:,.2f}")], right=headers[1:]),
-        f"VMs only, at {catalog.region}'s prices of {catalog.priced_on:%B %Y}. "
+        f"VMs only, at each region's list prices of {priced_on:%B %Y} or later. "
         f'"Likely" takes a step to last {USUAL_STEP.total_seconds() / 60:.0f} minutes.',
     ]
+    for region in dict.fromkeys(case.region for case in cases):
+        priced = zip(cases, costs, strict=True)
+        sources = [(case.vm_size, cost.price_source) for case, cost in priced if case.region == region]
+        lines += filter(None, [price_caveat(region, sources)])
     if any(catalog.require(case.vm_size).gpus for case in cases):
         lines.append(f"The GPU device plugin must tolerate the taint {BENCH_TAINT}, or no GPU node will be ready.")
     return "\n".join(lines)

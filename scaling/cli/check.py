@@ -42,8 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     offline.add_argument(
         "--region",
-        help="the cluster's Azure region, to check that its zones have the VM sizes; outside eastus2, zones 1 to "
-        "3 are assumed",
+        help="the cluster's Azure region, for its prices, and to check that its zones have the VM sizes",
     )
     live = parser.add_argument_group("with access")
     live.add_argument(

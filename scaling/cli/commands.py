@@ -66,6 +66,7 @@ TASKS: Mapping[str, Mapping[str, Subcommand]] = {
     },
     "Look things up": {
         "sizes": Subcommand("sizes", "list VM sizes, with their prices", "A100 --gpus 2"),
+        "prices": Subcommand("prices", "fetch a region's current prices, for the other commands", "westeurope"),
         "resources": Subcommand(
             "resources", "print the requests that give a pod its share of a node", "Standard_NC96ads_A100_v4 --gpus 1"
         ),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from scaling.cli.tables import format_table, wrapped
 from scaling.config.configuration import Configuration
 from scaling.planner.wording import counted
+from scaling.reports.phrases import with_caveat
 from scaling.reports.savings.wording import Findings, Table
 from scaling.simulation.replay import ReplayOutcome
 from scaling.simulation.saving import (
@@ -48,6 +49,7 @@ def compare_trace(
         scope=f"{counted(len(jobs), 'job')} of {origin}, replayed in a simulated cluster. Every figure is simulated.",
         comparison=compare(replay, policy, given=given),
         others={name: with_whole_waits(outcomes[name]) for name in outcomes if name not in compared},
+        price_caveat=setting.price_caveat,
         notes=_assumptions(setting, jobs),
     )
 
@@ -90,7 +92,7 @@ def _assumptions(setting: Setting, jobs: Sequence[TraceJob]) -> list[str]:
 
 
 def saving_paragraphs(findings: Findings) -> list[str]:
-    paragraphs = [wrapped(findings.headline), table_text(findings.bills)]
+    paragraphs = [wrapped(with_caveat(findings.headline, findings.price_caveat)), table_text(findings.bills)]
     if findings.comparison.parts:
         parts = findings.parts
         meanings = [

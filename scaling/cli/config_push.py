@@ -5,13 +5,13 @@ from difflib import unified_diff
 from pathlib import Path
 
 from catalog.errors import InputError
-from catalog.sizes import builtin_catalog
 from scaling.adoption.checks import Facts, Severity, findings_on, require_clusters
 from scaling.cli.arguments import CONFIG_FILE
 from scaling.cli.check import print_findings
 from scaling.cli.connection import add_sandbox_argument, add_storage_argument, connected
 from scaling.cli.tables import printable
 from scaling.config.configuration import Configuration, parse_configuration
+from scaling.config.fetched_prices import local_catalog
 from scaling.config.files import decode, read_text
 from scaling.runtime.app import App
 from scaling.runtime.catalogs import stored_catalog
@@ -67,7 +67,7 @@ def _review(app: App, configuration: Configuration, origin: str) -> None:
     found = {}
     for name in configuration.clusters:
         stored = stored_catalog(app.storage.blobs, name)
-        facts = Facts(catalog=stored or builtin_catalog(), knows_region=stored is not None)
+        facts = Facts(catalog=stored or local_catalog(None), knows_region=stored is not None)
         found[name] = [each for each in findings_on(configuration, name, facts) if each.level is not Severity.NOTE]
     errors = [f"clusters.{name}.{f.problem}" for name, each in found.items() for f in each if f.level is Severity.ERROR]
     if errors:

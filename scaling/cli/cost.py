@@ -58,6 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(_document(statement), indent=2))
     elif arguments.csv:
+        if statement.price_caveat:
+            warn(statement.price_caveat)
         period = {"since": statement.since.isoformat(), "until": statement.until.isoformat()}
         write_csv(_CSV_COLUMNS, [period | row for row in _csv_rows(statement)])
     else:
@@ -78,6 +80,8 @@ def _print(statement: Statement, arguments: argparse.Namespace) -> None:
     if costs.dollars and metered > 0:
         idle = f", {costs.idle_dollars / metered:.0%} of it while they were empty or starting"
     print(wrapped(f"{who} spent {dollars(costs.dollars)} on nodes{beyond} {period} UTC{idle}."))
+    if statement.price_caveat:
+        print(wrapped(statement.price_caveat))
     if costs.covered_dollars:
         print(wrapped(f"Commitments paid for nodes that would have cost another {dollars(costs.covered_dollars)}."))
     budgets = [(cluster, budget) for cluster, alike in statement.budgets.items() for budget in alike]
@@ -142,6 +146,7 @@ def _document(statement: Statement) -> dict[str, Any]:
         "since": statement.since.isoformat(),
         "until": statement.until.isoformat(),
         **_fields(costs, *_PARTS),
+        "price_caveat": statement.price_caveat,
         "clusters": [{"cluster": name, **_fields(each, *_PARTS)} for name, each in by_cluster.items()],
         "teams": [{"team": team, "dollars": amount} for team, amount in costs.by("team").items()],
         "names": [{"name": name, "dollars": amount} for name, amount in costs.by("name").items()],

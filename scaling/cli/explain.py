@@ -40,10 +40,13 @@ def run(arguments: argparse.Namespace) -> int:
         except InputError as error:
             # An app that is down is the likeliest reason for never having heard of a job.
             raise InputError("\n".join([*map(str, alarms), str(error)])) from None
+    caveat = view.price_caveat if any("$" in sentence for sentence in explanation.sentences) else None
     if arguments.json:
         document = {"cluster": view.name, "subject": arguments.subject, **asdict(explanation)}
-        print(json.dumps(document | {"alarms": list(map(asdict, alarms))}, indent=2))
+        print(json.dumps(document | {"alarms": list(map(asdict, alarms)), "price_caveat": caveat}, indent=2))
     else:
         first, *rest = (wrapped(sentence, rest="  ") for sentence in explanation.sentences)
         print(first, *(wrapped(str(alarm), "!! ", "   ") for alarm in alarms), *rest, sep="\n")
+        if caveat:
+            print(wrapped(caveat, rest="  "))
     return 0

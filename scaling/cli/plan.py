@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from catalog.errors import InputError
+from catalog.prices import PriceSource, price_caveat
 from scaling.cli.arguments import ANY_CONFIG_FILE, CLUSTER_NAME, POOL_LIST, add_json_argument
 from scaling.cli.decisions import action_fields, count_of, result_lines
+from scaling.cli.region import add_region_argument, given_region
 from scaling.cli.tables import warn, wrapped
 from scaling.config.configuration import Configuration, read_configuration
 from scaling.config.kubernetes import DUMP_COMMAND
@@ -20,11 +22,12 @@ from scaling.controller.cycle import take_in
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state import State
 from scaling.model.decision import ActionKind, Decision, Note, SchedulingStatus
+from scaling.model.pools import Offering
 from scaling.model.snapshot import Snapshot
 from scaling.planner import plan
 from scaling.planner.wording import counted, noun_for
 from scaling.reports.actions import deed, hourly_change
-from scaling.reports.phrases import dollars, listed
+from scaling.reports.phrases import dollars, listed, with_caveat
 from scaling.simulation.journal import MemoryJournal
 
 # Jobs that nodes are requested for are told of with the request.
@@ -68,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "new pool)",
     )
     parser.add_argument("--cluster", metavar="NAME", help=CLUSTER_NAME)
+    add_region_argument(parser, "that of the nodes in --kubernetes")
     parser.add_argument(
         "--mode",
         metavar="NAME",
@@ -91,7 +95,12 @@ def run(arguments: argparse.Namespace) -> int:
     decision = plan(snapshot, policy)
     seconds = time.perf_counter() - began
     decision = replace(decision, notes=(*decision.notes, *notes))
-    print(json.dumps(_document(decision, seconds), indent=2) if arguments.json else _text(decision, snapshot, policy))
+    if arguments.json:
+        print(
+            json.dumps(_document(decision, seconds) | {"price_caveat": _caveat(decision, snapshot, policy)}, indent=2)
+        )
+    else:
+        print(_text(decision, snapshot, policy))
     return 0
 
 
@@ -104,6 +113,8 @@ def _read(arguments: argparse.Namespace) -> tuple[ClusterConfig, Observation]:
     cluster = configuration.clusters[configuration.cluster_named(arguments.cluster)] if named else None
     now = datetime.now(UTC)
     if arguments.what_if:
+        if arguments.region:
+            raise InputError("--region: does not go with a what-if file, which has its own prices")
         from scaling.simulation.scenario import read_scenario
 
         return read_scenario(arguments.what_if, configuration, cluster, arguments.mode, now)
@@ -111,7 +122,14 @@ def _read(arguments: argparse.Namespace) -> tuple[ClusterConfig, Observation]:
 
     source = "slurm" if arguments.slurm else "kubernetes"
     return read_dumps(
-        arguments.pools, source, dump, configuration=configuration, cluster=cluster, mode=arguments.mode, now=now
+        arguments.pools,
+        source,
+        dump,
+        configuration=configuration,
+        cluster=cluster,
+        mode=arguments.mode,
+        now=now,
+        region=given_region(arguments),
     )
 
 
@@ -139,7 +157,8 @@ def _text(decision: Decision, snapshot: Snapshot, policy: Policy) -> str:
         outcome = f"{count_of(stuck, nouns)} would get no node."
     else:
         outcome = "Nothing is stuck." if decision.results else "No pod or job is waiting for a node."
-    lines = [wrapped(f"Poolcast would {_changes(decision, snapshot, policy)}. {outcome}"), *result_lines(stuck, nouns)]
+    lead = f"Poolcast would {_changes(decision, snapshot, policy)}. {outcome}"
+    lines = [wrapped(with_caveat(lead, _caveat(decision, snapshot, policy))), *result_lines(stuck, nouns)]
     if decision.actions:
         lines += ["", "It would:"]
         for action in decision.actions:
@@ -150,11 +169,24 @@ def _text(decision: Decision, snapshot: Snapshot, policy: Policy) -> str:
     return "\n".join(lines)
 
 
+def _caveat(decision: Decision, snapshot: Snapshot, policy: Policy) -> str | None:
+    offerings = [pool.offering for pool in snapshot.pools if pool.count and policy.group_of(pool)]
+    offerings += [action.offering for action in decision.actions if action.kind is ActionKind.SCALE_UP]
+    return price_caveat(snapshot.region, ((each.vm_size, _source(each, snapshot)) for each in offerings))
+
+
+def _source(offering: Offering, snapshot: Snapshot) -> PriceSource:
+    return offering.price_source(snapshot.sizes.get(offering.vm_size))
+
+
 def _changes(decision: Decision, snapshot: Snapshot, policy: Policy) -> str:
     """As in "add 3 nodes and remove 1 node, for $10.12 an hour more"."""
     nodes, more_per_hour = Counter[ActionKind](), hourly_change(decision.actions, snapshot, policy)
     for action in decision.actions:
         nodes[action.kind] += action.count or len(action.nodes)
     changes = listed([f"{verb} {counted(nodes[kind], 'node')}" for kind, verb in _VERBS.items() if nodes[kind]])
+    billed = (action for action in decision.actions if action.kind in (ActionKind.SCALE_UP, ActionKind.REMOVE))
+    if any(_source(action.offering, snapshot).is_unknown for action in billed):
+        return f"{changes}, at an unknown price"
     cost = f", for {dollars(abs(more_per_hour))} an hour {'more' if more_per_hour > 0 else 'less'}"
     return (changes or "add and remove no nodes") + (cost if round(more_per_hour, 2) else "")

@@ -9,6 +9,7 @@ from time import sleep
 from typing import Any
 
 from catalog.errors import InputError
+from catalog.prices import hourly
 from catalog.sizes import Catalog, VmSize
 from scaling.adoption.access import nodepool_command
 from scaling.cli.arguments import add_json_argument
@@ -99,7 +100,7 @@ def _command(app: App, cluster: str, arguments: argparse.Namespace) -> Command |
     size = config.catalog.require(arguments.size) if arguments.size else _cheap_size(config.catalog, system)
     _say(
         f"The app will make a pool like {template} in {cluster}, with one {size.name} node at "
-        f"${size.price_per_hour:.2f} an hour, and delete it again.\n"
+        f"{hourly(size.price_per_hour, size.price_source)}, and delete it again.\n"
         "That takes about ten minutes on Azure, touches no other pool, and is done even in a dry run."
     )
     if not agreed("Go ahead?", arguments):

@@ -9,20 +9,22 @@ from pathlib import Path
 from typing import TextIO
 
 from catalog.errors import InputError
-from catalog.sizes import builtin_catalog
+from catalog.sizes import Catalog
 from scaling.cli.arguments import ANY_CONFIG_FILE, CLUSTER_NAME, POOL_LIST, add_json_argument
 from scaling.cli.comparison import compare_trace, on_the_sizes_used, saving_paragraphs
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import PROMETHEUS_HELP, add_prometheus_arguments, refuse_stray_options
+from scaling.cli.region import add_region_argument, replay_region
 from scaling.cli.supposition import add_supposition_arguments, supposition_of
 from scaling.cli.tables import format_table, printable, warn, wrapped
 from scaling.config.auto import AutoSettings
 from scaling.config.configuration import Configuration, read_configuration
+from scaling.config.fetched_prices import local_catalog
 from scaling.config.fields import Duration, Section, validated
 from scaling.config.modes_builtin import AUTO
 from scaling.config.output_files import whole_file
 from scaling.planner.wording import counted
-from scaling.reports.phrases import dollars, minutes
+from scaling.reports.phrases import dollars, minutes, with_caveat
 from scaling.reports.savings.wording import Findings, saving_fields
 from scaling.simulation.cluster import Event
 from scaling.simulation.outages import OutagePattern, with_outages
@@ -84,6 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=f"{POOL_LIST}: the pools to read with --prometheus, or else the VM sizes of a group that lists none",
     )
+    add_region_argument(parser, "the app's with --history, else that of `az aks show` as --pools, or of a reservation")
     parser.add_argument(
         "--storage",
         metavar="ACCOUNT",
@@ -152,14 +155,16 @@ def run(arguments: argparse.Namespace) -> int:
     names = [name for listed in arguments.policy or [AUTO] for name in listed.split(",")]
     refuse_stray_options(arguments)
     _refuse_overwriting_inputs(arguments)
+    if arguments.region and arguments.world:
+        raise InputError("--region: does not go with --world, which has its own prices")
     if arguments.prometheus is not None:
         return _replay_the_past(arguments, list(dict.fromkeys(names)))
     names = list(dict.fromkeys([*names, *(_USUAL_RIVALS if arguments.compare else ())]))
     if arguments.events and len(names) > 1:
         raise InputError("--events: logs one run; give one --policy, and no --compare")
-    origin, jobs, configuration = _workload(arguments)
+    origin, jobs, configuration, catalog = _workload(arguments)
     jobs = supposition_of(arguments).applied(jobs)
-    setting = _setting(arguments, configuration, jobs)
+    setting = _setting(arguments, configuration, catalog, jobs)
     with _blamed_on(origin):
         jobs = setting.bound(jobs, lambda text: warn(f"{origin}: {text}"))
     if arguments.compare and setting.world.has_spot:
@@ -170,12 +175,13 @@ def run(arguments: argparse.Namespace) -> int:
         findings = _compared(origin, jobs, setting, outcomes, page) if page else None
     _say_written(arguments.compare)
     if arguments.json:
-        print(json.dumps(_document(outcomes) | (saving_fields(findings.comparison) if findings else {}), indent=2))
+        saving = saving_fields(findings.comparison) if findings else {}
+        print(json.dumps(_document(outcomes) | saving | {"price_caveat": setting.price_caveat}, indent=2))
     elif findings:
         whole = {name: with_whole_waits(outcome) for name, outcome in outcomes.items()}
         print(*saving_paragraphs(findings), _summary(whole), sep="\n\n")
     else:
-        print(_lead(outcomes), _summary(outcomes), sep="\n\n")
+        print(_lead(outcomes, setting.price_caveat), _summary(outcomes), sep="\n\n")
     return 0
 
 
@@ -214,21 +220,31 @@ def _replay_the_past(arguments: argparse.Namespace, names: Sequence[str]) -> int
     return 0
 
 
-def _workload(arguments: argparse.Namespace) -> tuple[str, list[TraceJob], Configuration]:
+def _workload(arguments: argparse.Namespace) -> tuple[str, list[TraceJob], Configuration, Catalog]:
     configuration = read_configuration(arguments.config) if arguments.config else None
     if not arguments.history:
-        return str(arguments.trace), read_trace(arguments.trace, warn), configuration or Configuration()
+        configuration = configuration or Configuration()
+        catalog = local_catalog(replay_region(arguments, configuration))
+        return str(arguments.trace), read_trace(arguments.trace, warn), configuration, catalog
     # Only stored history needs the Azure SDKs, which are slow to load.
     from scaling.cli.connection import connected
+    from scaling.reports.view import look_at
+    from scaling.runtime.catalogs import stored_catalog
     from scaling.store.runs import Runs
 
     with connected(arguments) as app:
         published = app.configuration()
         cluster = published.cluster_named(arguments.cluster)
         jobs = from_runs(Runs(app.storage.tables, cluster).read())
+        stored = stored_catalog(app.storage.blobs, cluster)
+        inventory = look_at(app, cluster).state.pools.inventory
     if not jobs:
         raise InputError(f"the history of {cluster} holds no job that ran")
-    return f"the history of {cluster}", jobs, configuration or on_the_sizes_used(published, cluster, jobs)
+    configuration = configuration or on_the_sizes_used(published, cluster, jobs)
+    # The app's own catalog has the prices that its meter goes by.
+    region = inventory.region if inventory and not arguments.region else replay_region(arguments, configuration)
+    catalog = stored if stored and stored.region == region else local_catalog(region)
+    return f"the history of {cluster}", jobs, configuration, catalog
 
 
 def _tuned(configuration: Configuration, arguments: argparse.Namespace) -> Configuration:
@@ -243,7 +259,9 @@ def _tuned(configuration: Configuration, arguments: argparse.Namespace) -> Confi
     return configuration
 
 
-def _setting(arguments: argparse.Namespace, configuration: Configuration, jobs: Sequence[TraceJob]) -> Setting:
+def _setting(
+    arguments: argparse.Namespace, configuration: Configuration, catalog: Catalog, jobs: Sequence[TraceJob]
+) -> Setting:
     configuration = _tuned(configuration, arguments)
     world = read_world(arguments.world) if arguments.world else None
     outages, checkpoint_s = _outage_pattern(arguments), _checkpoint_s(arguments)
@@ -251,7 +269,7 @@ def _setting(arguments: argparse.Namespace, configuration: Configuration, jobs: 
     if arguments.pools:
         from scaling.simulation.pool_list import read_pool_list
 
-        pools = [reading.pool for reading in read_pool_list(arguments.pools, builtin_catalog())]
+        pools = [reading.pool for reading in read_pool_list(arguments.pools, catalog)]
     with _blamed_on(arguments.world or arguments.config or arguments.trace or "the configuration"):
         if world:
             if arguments.spot and not world.has_spot:
@@ -263,7 +281,14 @@ def _setting(arguments: argparse.Namespace, configuration: Configuration, jobs: 
         named = configuration.clusters or arguments.cluster
         cluster = configuration.clusters[configuration.cluster_named(arguments.cluster)] if named else None
         return as_configured(
-            configuration, cluster, pools, jobs, allow_spot=arguments.spot, outages=outages, checkpoint_s=checkpoint_s
+            configuration,
+            cluster,
+            pools,
+            jobs,
+            catalog=catalog,
+            allow_spot=arguments.spot,
+            outages=outages,
+            checkpoint_s=checkpoint_s,
         )
 
 
@@ -344,12 +369,13 @@ def _scores(outcome: ReplayOutcome) -> dict[str, float]:
     return scores
 
 
-def _lead(outcomes: dict[str, ReplayOutcome]) -> str:
+def _lead(outcomes: dict[str, ReplayOutcome], price_caveat: str | None) -> str:
     policy, first = next(iter(outcomes.items()))
-    return wrapped(
+    lead = (
         f"Simulated: under {policy}, {counted(first.jobs, 'job')} would cost {dollars(first.cost)}, with a mean wait "
         f"of {minutes(first.mean_wait_s)}. `--compare` sets that against the cluster autoscaler."
     )
+    return wrapped(with_caveat(lead, price_caveat))
 
 
 def _summary(outcomes: dict[str, ReplayOutcome]) -> str:

@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 from catalog.errors import InputError
-from catalog.sizes import builtin_catalog
 from scaling.cli.comparison import bulleted, saving_paragraphs, table_text
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import period_start, read_prometheus
+from scaling.cli.region import replay_region
 from scaling.cli.supposition import supposition_of
 from scaling.config.configuration import Configuration
+from scaling.config.fetched_prices import local_catalog
 from scaling.reports.savings.prometheus import PastComparison
 from scaling.reports.savings.wording import Findings, saving_fields, scores_table
 from scaling.simulation.pool_list import read_pool_list
@@ -34,7 +35,8 @@ def find_savings(
     stray = next((option for option in ("world", "events") if getattr(arguments, option)), None)
     if stray:
         raise InputError(f"--{stray}: does not go with --prometheus, which replays each kind of node on its own")
-    pools = read_pool_list(arguments.pools, builtin_catalog())
+    catalog = configuration.completed(local_catalog(replay_region(arguments, configuration)))
+    pools = read_pool_list(arguments.pools, catalog)
     # A misspelt policy is refused before a month is read.
     scalers = [as_configured(configuration, None).scaler(policy, ()) for policy in policies]
     ids = (str((reading.properties or {}).get("id")) for reading in pools)
@@ -43,11 +45,11 @@ def find_savings(
     since, until_s = period_start(arguments), time.time()
     past = read_prometheus(arguments, since, [*filter(None, [arguments.cluster]), *names[:1]])
     try:
-        groups, left_out = past_groups(past, pools, configuration.prices)
+        groups, left_out = past_groups(past, pools, catalog, configuration.prices)
     except InputError as error:
         raise InputError(f"{arguments.pools}: {error}") from None
     supposition = supposition_of(arguments)
-    replays = PastReplays(groups, configuration, spot, _progress, supposition)
+    replays = PastReplays(groups, configuration, spot, _progress, supposition, catalog.region)
     tries_spot = any(map(could_use_spot, groups)) and not isinstance(scalers[0], Reactive)
     is_supposed = {SPOT: tries_spot, WAITING: bool(supposition.max_wait_s), MOVING: supposition.movable}
     return PastComparison(
@@ -95,7 +97,8 @@ def document(savings: PastComparison) -> dict[str, object]:
     ]
     start, end = (datetime.fromtimestamp(at_s, UTC).isoformat() for at_s in (savings.past.start_s, savings.past.end_s))
     period = {"from": start, "until": end}
-    return {**comparisons(), **saving_fields(savings.comparison), **period, "groups": groups, "unseen": savings.unseen}
+    caveats = {"price_caveat": savings.price_caveat, "unseen": savings.unseen}
+    return {**comparisons(), **saving_fields(savings.comparison), **period, "groups": groups, **caveats}
 
 
 def summary(findings: Findings) -> str:

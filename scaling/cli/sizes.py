@@ -2,21 +2,26 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from catalog.allocatable import allocatable
 from catalog.errors import InputError
 from catalog.gpus import Gpu, gpu_of
+from catalog.prices import PriceSource
 from catalog.quantities import format_bytes, parse_bytes, parse_millicpus
-from catalog.sizes import BUILTIN_REGION, Catalog, VmSize, builtin_catalog, normalise_region
+from catalog.regions import regional_offers
+from catalog.sizes import BUILTIN_REGION, Catalog, VmSize
 from scaling.cli.arguments import add_json_argument
-from scaling.cli.tables import format_table, printable
+from scaling.cli.tables import format_table
+from scaling.config.fetched_prices import local_catalog, region_named
 
 _MIB = 2**20
 _HEADERS = (
     *("SIZE", "CPUS", "MEMORY", "GPUS", "GPU MEMORY", "FREE CPUS", "FREE MEMORY"),
     *("TEMP DISK", "ZONES", "$/H", "SPOT $/H", ""),
 )
+_MARKS = {PriceSource.EASTUS2: "*", PriceSource.ELSEWHERE: "+"}
 _RIGHT_ALIGNED = {"CPUS", "MEMORY", "GPU MEMORY", "FREE CPUS", "FREE MEMORY", "TEMP DISK", "$/H", "SPOT $/H"}
 
 
@@ -30,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--region",
         default=BUILTIN_REGION,
-        help=f"the Azure region; prices are always those of {BUILTIN_REGION}, and other regions' zones are assumed "
-        "(default: %(default)s)",
+        help="the Azure region (default: %(default)s)",
     )
     parser.add_argument("--cpus", default="0", help="only sizes with at least this many allocatable CPUs")
     parser.add_argument(
@@ -62,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the pool's maxPods, from 10 to 250, on which allocatable memory depends (default: %(default)s)",
     )
-    add_json_argument(parser, "`sizes`, and the region and date of their prices")
+    add_json_argument(parser, "`sizes`, each with its `price_source`, and the region and date of their prices")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -72,23 +76,39 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"--gpus: {arguments.gpus} is negative")
     if arguments.max_price is not None and not arguments.max_price >= 0:
         raise InputError(f"--max-price: {arguments.max_price} is not a price")
-    if not normalise_region(arguments.region).isalnum():
-        raise InputError(f"--region: {arguments.region!r} is not the name of a region, such as eastus2")
-    catalog = builtin_catalog(arguments.region)
+    catalog = local_catalog(region_named(arguments.region, "--region"))
     sizes = _select(catalog, arguments)
     if arguments.json:
-        described = [_described(size, arguments.max_pods) for size in sizes]
-        heading = {"region": catalog.region, "priced_in": BUILTIN_REGION, "priced_on": catalog.priced_on.isoformat()}
+        described = [_described(size, catalog.region, arguments.max_pods) for size in sizes]
+        is_borrowed = any(size.price_source is PriceSource.EASTUS2 for size in sizes)
+        priced_in = BUILTIN_REGION if is_borrowed else catalog.region
+        heading = {"region": catalog.region, "priced_in": priced_in, "priced_on": catalog.priced_on.isoformat()}
         print(json.dumps(heading | {"max_pods": arguments.max_pods, "sizes": described}, indent=2))
     elif sizes:
-        print(format_table(_HEADERS, [_row(size, arguments.max_pods) for size in sizes], right=_RIGHT_ALIGNED))
+        rows = [_row(size, catalog.region, arguments.max_pods) for size in sizes]
+        print(format_table(_HEADERS, rows, right=_RIGHT_ALIGNED))
         print(f"\nFree: allocatable with maxPods {arguments.max_pods}, before DaemonSets.")
-        print(f"Linux prices in {BUILTIN_REGION} as of {catalog.priced_on}.")
-        if catalog.region != BUILTIN_REGION:
-            print(f"The zones of {printable(catalog.region)} are assumed, and its own prices may differ.")
+        print(*_legend(catalog, sizes), sep="\n")
     else:
         print("No size in the built-in catalog matches.")
     return 0
+
+
+def _legend(catalog: Catalog, sizes: list[VmSize]) -> Iterator[str]:
+    yield f"Linux prices in {catalog.region} as of {catalog.priced_on}."
+    sources = {size.price_source for size in sizes}
+    sources |= {size.spot_price_source for size in sizes if size.spot_price_per_hour is not None}
+    if PriceSource.EASTUS2 in sources:
+        yield f"* {BUILTIN_REGION}'s price; `poolcast prices {catalog.region}` fetches the region's own."
+    if PriceSource.ELSEWHERE in sources:
+        yield "+ Another US region's price."
+    if any(_has_assumed_zones(size, catalog.region) for size in sizes):
+        yield f"? These zones of {catalog.region} are assumed."
+
+
+def _has_assumed_zones(size: VmSize, region: str) -> bool:
+    offer = regional_offers(region).get(size.name)
+    return region != BUILTIN_REGION and not size.retired and (offer is None or offer.zones is None)
 
 
 def _select(catalog: Catalog, arguments: argparse.Namespace) -> list[VmSize]:
@@ -127,16 +147,17 @@ def _bytes(flag: str, text: str) -> int:
     return memory
 
 
-def _described(size: VmSize, max_pods: int) -> dict[str, object]:
+def _described(size: VmSize, region: str, max_pods: int) -> dict[str, object]:
     gpu = gpu_of(size) or Gpu()
     return asdict(size) | {
+        "zones_are_assumed": _has_assumed_zones(size, region),
         "gpu_memory_mib": gpu.memory_mib,
         "gpu_cards": size.gpus / gpu.parts,
         "allocatable": asdict(allocatable(size, max_pods)),
     }
 
 
-def _row(size: VmSize, max_pods: int) -> tuple[object, ...]:
+def _row(size: VmSize, region: str, max_pods: int) -> tuple[object, ...]:
     room, gpu = allocatable(size, max_pods), gpu_of(size) or Gpu()
     cards = f"{size.gpus}/{gpu.parts}" if gpu.parts > 1 else size.gpus
     return (
@@ -148,8 +169,12 @@ def _row(size: VmSize, max_pods: int) -> tuple[object, ...]:
         f"{room.millicpus / 1000:.2f}",
         format_bytes(room.memory_mib * _MIB),
         f"{size.temp_disk_gib} GiB" if size.temp_disk_gib else None,
-        ",".join(size.zones) or None,
-        f"{size.price_per_hour:.3f}",
-        None if size.spot_price_per_hour is None else f"{size.spot_price_per_hour:.3f}",
+        ",".join(size.zones) + ("?" if _has_assumed_zones(size, region) else "") or None,
+        _price(size.price_per_hour, size.price_source),
+        _price(size.spot_price_per_hour, size.spot_price_source),
         "retired" if size.retired else "",
     )
+
+
+def _price(dollars: float | None, source: PriceSource) -> str | None:
+    return None if dollars is None else f"{_MARKS.get(source, '')}{dollars:.3f}"

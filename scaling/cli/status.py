@@ -54,8 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
     noun, nouns = noun_for(view.snapshot.jobs), {job.id: noun_for([job]) for job in view.snapshot.jobs}
     attention = attention_of(view, status)
     waiting = f"{counted(status.waiting_jobs, noun)} waiting" if status.waiting_jobs else "nothing waiting"
-    nodes = f"{counted(len(status.nodes), 'node')} at {dollars(status.spend.dollars_per_hour)} an hour"
+    cost = "an unknown price" if _unpriced_groups(status) else f"{dollars(status.spend.dollars_per_hour)} an hour"
+    nodes = f"{counted(len(status.nodes), 'node')} at {cost}"
     print(wrapped(f"Cluster {status.cluster}: {nodes}, {waiting}. {attention.verdict}."))
+    if status.spend.price_caveat:
+        print(wrapped(status.spend.price_caveat))
     for problem in (*attention.problems, *attention.broken_nodes[: None if arguments.all else _MOST_REASONS]):
         print(wrapped(problem, "!! ", "   "))
     for line in result_lines(attention.stuck, nouns, None if arguments.all else _MOST_REASONS):
@@ -80,6 +83,11 @@ def _spend(spend: SpendStatus) -> str:
     )
 
 
+def _unpriced_groups(status: ClusterStatus) -> set[str]:
+    """Those that have a node whose price is unknown."""
+    return {pool.group for pool in status.pools if pool.group and pool.count and pool.price_source.is_unknown}
+
+
 def _price(amount: float | None) -> str | None:
     return None if amount is None else dollars(amount)
 
@@ -89,6 +97,7 @@ def _pool_state(pool: PoolStatus) -> str:
 
 
 def _capacity(status: ClusterStatus) -> Iterator[_Section]:
+    unpriced = _unpriced_groups(status)
     groups = [
         (
             group.name,
@@ -99,7 +108,8 @@ def _capacity(status: ClusterStatus) -> Iterator[_Section]:
             group.min_nodes,
             group.max_nodes,
             f"{group.usage.gpus_in_use} of {group.usage.gpus}" if group.usage.gpus else None,
-            *map(_price, (group.usage.dollars_per_hour, group.month_dollars, group.monthly_budget)),
+            "unknown" if group.name in unpriced else dollars(group.usage.dollars_per_hour),
+            *map(_price, (group.month_dollars, group.monthly_budget)),
         )
         for group in status.groups
     ]

@@ -54,9 +54,13 @@ class Configuration(Section):
         return self
 
     @property
+    def reserved_region(self) -> str | None:
+        """That of the first reservation, for a command that has no other way to tell the cluster's."""
+        return next((reserved.region for reserved in self.reservations.values()), None)
+
+    @property
     def likely_region(self) -> str:
-        """For a command that has no way to tell the cluster's."""
-        return next((reserved.region for reserved in self.reservations.values()), BUILTIN_REGION)
+        return self.reserved_region or BUILTIN_REGION
 
     def commitments(self) -> tuple[Commitment, ...]:
         """Sizes are compared in the built-in catalog, so that clusters in different regions agree on them."""

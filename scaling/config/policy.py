@@ -1,13 +1,14 @@
 """The configuration as the planner takes it: one cluster's rules, with names resolved against the catalog."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
 
 from pydantic import Field
 
 from catalog.errors import InputError
+from catalog.prices import PriceSource
 from catalog.sizes import Catalog, VmSize
 from catalog.zones import ZoneRule
 from scaling.config.auto import AutoSettings
@@ -129,10 +130,4 @@ def sizes_in_play(
 def priced(size: VmSize, prices: Mapping[str, Price]) -> VmSize:
     """The size at the user's own prices."""
     price = next((price for name, price in prices.items() if name.lower() == size.name.lower()), None)
-    if price is None:
-        return size
-    return replace(
-        size,
-        price_per_hour=size.price_per_hour if price.regular is None else price.regular,
-        spot_price_per_hour=size.spot_price_per_hour if price.spot is None else price.spot,
-    )
+    return size.at_prices(price.regular, price.spot, PriceSource.OWN) if price else size

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from catalog.prices import PriceSource
 from catalog.sizes import VmSize
 from scaling.config.fields import Amount, Count, PositiveCount, Section
 
@@ -39,4 +40,6 @@ class Size(Section):
             zones=tuple(map(str, self.zones)),
             price_per_hour=self.price_per_hour,
             spot_price_per_hour=self.spot_price_per_hour,
+            price_source=PriceSource.OWN,
+            spot_price_source=PriceSource.OWN,
         )

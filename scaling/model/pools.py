@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from catalog.prices import PriceSource, hourly
 from catalog.sizes import VmSize
 
 MAX_POOLS_PER_CLUSTER = 100
@@ -40,6 +41,19 @@ class Offering:
     def price_per_hour(self, size: VmSize) -> float:
         spot_price = size.spot_price_per_hour
         return spot_price if self.priority is Priority.SPOT and spot_price is not None else size.price_per_hour
+
+    def price_source(self, size: VmSize | None) -> PriceSource:
+        if size is None:
+            return PriceSource.NONE
+        if self.priority is not Priority.SPOT:
+            return size.price_source
+        if size.spot_price_per_hour is not None:
+            return size.spot_price_source
+        return size.price_source if size.price_source.is_unknown else PriceSource.REGULAR
+
+    def price_text(self, size: VmSize | None, nodes: int = 1) -> str:
+        """As in "$3.67 an hour", with a remark if that is neither the user's price nor the region's."""
+        return hourly(self.price_per_hour(size) * nodes if size else 0, self.price_source(size))
 
     def __str__(self) -> str:
         return f"{self.vm_size} ({self.priority}, {f'zone {self.zone}' if self.zones else 'no zone'})"

@@ -54,7 +54,7 @@ def _is_beyond_repair(context: PlanContext, option: NodeOption) -> bool:
 def _mention_if_orphaned(context: PlanContext, option: NodeOption) -> None:
     pool = option.pool
     if pool.made_for and pool.count:
-        cost = f"{counted(pool.count, 'node')} at ${option.price_per_hour * pool.count:.2f} an hour in all"
+        cost = f"{counted(pool.count, 'node')} at {option.price_text(pool.count)} in all"
         advice = (
             "they go as their jobs end"
             if option.group

@@ -64,3 +64,7 @@ def scope_of(hold: Hold, sizes: Iterable[VmSize]) -> str:
         f"for gangs of {hold.min_nodes} or more nodes" if hold.min_nodes > 1 else None,
     )
     return " ".join(dict.fromkeys(part for part in parts if part))
+
+
+def with_caveat(sentence: str, caveat: str | None) -> str:
+    return f"{sentence} {caveat}" if caveat else sentence

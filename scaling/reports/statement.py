@@ -39,6 +39,8 @@ class Statement:
     commitments: list[CommitmentUse]
     # By cluster. They are this month's, whatever the period.
     budgets: Mapping[str, list[Budget]]
+    # Set if the figures rest on another region's price, or on none.
+    price_caveat: str | None
 
 
 def read_statement(app: App, cluster: str | None, since: datetime, until: datetime | None) -> Statement:
@@ -66,6 +68,7 @@ def read_statement(app: App, cluster: str | None, since: datetime, until: dateti
             dollars_per_unit=None if price is None else price / commitment.amount,
         )
 
+    caveats = dict.fromkeys(filter(None, (views[name].price_caveat for name in wanted)))
     pools = [use_of(each, [name]) for name in wanted for each in views[name].policy.commitments if each.pool]
     return Statement(
         since=since,
@@ -75,4 +78,5 @@ def read_statement(app: App, cluster: str | None, since: datetime, until: dateti
         costs=Costs.of_clusters(by_cluster),
         commitments=[*pools, *(use_of(each, list(views)) for each in shared)],
         budgets={name: list(views[name].state.spend.budgets(views[name].policy, now)) for name in wanted},
+        price_caveat=" ".join(caveats) or None,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
 
+from catalog.prices import PriceSource
 from scaling.model.capacity import quota_title
 from scaling.model.controls import Command
 from scaling.model.decision import Note, SchedulingResult
@@ -45,7 +46,9 @@ class PoolStatus:
     count: int
     state: str
     remark: str
+    # `None` if it is unknown.
     price_per_hour: float | None
+    price_source: PriceSource
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,6 +115,8 @@ class SpendStatus:
     month_dollars: float
     max_spend_per_hour: float | None
     monthly_budget: float | None
+    # Set if the figures rest on another region's price, or on none.
+    price_caveat: str | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -154,6 +159,7 @@ def status_of(view: ClusterView) -> ClusterStatus:
             month_dollars=sum(spent.values()),
             max_spend_per_hour=view.policy.limits.max_spend_per_hour,
             monthly_budget=view.policy.limits.monthly_budget,
+            price_caveat=view.price_caveat,
         ),
         groups=[
             GroupStatus(
@@ -204,6 +210,7 @@ def _pool(view: ClusterView, pool: Pool) -> PoolStatus:
         state=pool.state,
         remark=pool.remark,
         price_per_hour=view.price_per_hour(pool.offering),
+        price_source=view.price_source(pool.offering),
     )
 
 

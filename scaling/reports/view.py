@@ -1,9 +1,11 @@
 """A cluster as its storage account shows it. Looking takes no lease, and needs no access to AKS or a scheduler."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from catalog.sizes import builtin_catalog
+from catalog.prices import PriceSource, hourly, price_caveat
+from catalog.sizes import BUILTIN_REGION, VmSize, builtin_catalog
 from scaling.config.clusters import Cluster
 from scaling.config.configuration import Configuration
 from scaling.config.policy import Policy
@@ -37,6 +39,8 @@ class ClusterView:
     state: ClusterState
     # The outline of what the latest cycle saw, as of `now`.
     snapshot: Snapshot
+    # Those that the catalog lacks, as the meter takes them to be.
+    estimated_sizes: Mapping[str, VmSize]
     # What is wrong with the published configuration, while the last good one is in use.
     configuration_problem: str | None
     # Damage that the app has yet to come upon. The rest of the view is what it will make of it.
@@ -46,8 +50,24 @@ class ClusterView:
         return next(pool for pool in self.snapshot.pools if pool.name == name)
 
     def price_per_hour(self, offering: Offering) -> float | None:
-        size = self.snapshot.sizes.get(offering.vm_size)
-        return offering.price_per_hour(size) if size else None
+        """`None` if it is unknown."""
+        size = self._size(offering)
+        return offering.price_per_hour(size) if size and not self.price_source(offering).is_unknown else None
+
+    def price_source(self, offering: Offering) -> PriceSource:
+        return offering.price_source(self._size(offering))
+
+    def price_text(self, offering: Offering) -> str:
+        return hourly(self.price_per_hour(offering) or 0, self.price_source(offering))
+
+    @property
+    def price_caveat(self) -> str | None:
+        """For any sum of this cluster's. An empty pool counts, since it may have had nodes in the period."""
+        offerings = (pool.offering for pool in self.snapshot.pools if self.policy.group_of(pool))
+        return price_caveat(self.snapshot.region, ((each.vm_size, self.price_source(each)) for each in offerings))
+
+    def _size(self, offering: Offering) -> VmSize | None:
+        return self.snapshot.sizes.get(offering.vm_size) or self.estimated_sizes.get(offering.vm_size)
 
     def minimum(self, group: str) -> int:
         return PlanContext(replace(self.snapshot, nodes=()), self.policy).minimum(group)
@@ -66,10 +86,12 @@ def look_at(app: App, cluster: str | None) -> ClusterView:
     configuration, now = app.configuration(), app.clock.now()
     name = configuration.cluster_named(cluster)
     settings, opened = configuration.clusters[name], open_catalog(app.storage.blobs, name)
-    catalog = configuration.completed(opened.catalog or builtin_catalog())
-    policy = policy_within(configuration, name, catalog)
     data = app.storage.blobs.read(STATE_CONTAINER, state_blob(name))
     state, loss = open_state(app.storage.tables, name, settings.resource_id, data, now)
+    inventory = state.pools.inventory
+    region = inventory.region if inventory else BUILTIN_REGION
+    catalog = configuration.completed(opened.catalog or builtin_catalog(region))
+    policy = policy_within(configuration, name, catalog)
     config = ClusterConfig(policy=policy, catalog=catalog, prices=configuration.prices, dry_run=settings.dry_run)
     config = with_former_groups(config, state.pools)
     remembered, seen = build_snapshot(state, config, Observation(now=now)), state.status_view
@@ -92,6 +114,7 @@ def look_at(app: App, cluster: str | None) -> ClusterView:
         storage=app.storage,
         state=state,
         snapshot=snapshot,
+        estimated_sizes={key: size for key, size in remembered.sizes.items() if size.estimated},
         configuration_problem=app.published.problem,
         unmended=tuple(filter(None, (loss, opened.loss(name, now)))),
     )

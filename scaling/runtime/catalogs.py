@@ -2,11 +2,12 @@
 
 import logging
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from azure.core.exceptions import AzureError
 
-from catalog.sizes import Catalog, builtin_catalog, normalise_region
+from catalog.prices import PriceSource
+from catalog.sizes import BUILTIN_PRICED_ON, Catalog, builtin_catalog, normalise_region
 from scaling.aks.api import AksError
 from scaling.aks.prices import price_pages
 from scaling.aks.refresh import refreshed_catalog
@@ -90,9 +91,25 @@ def policy_within(configuration: Configuration, name: str, catalog: Catalog) -> 
 def _open(blobs: Blobs, name: str) -> OpenedCatalog:
     data = blobs.read(CATALOG_CONTAINER, name)
     try:
-        return OpenedCatalog(None if data is None else unpack(Catalog, data, name), None, data)
+        return OpenedCatalog(None if data is None else unpack(Catalog, data, name, _add_price_sources), None, data)
     except DamagedError as error:
         return OpenedCatalog(None, error.fault, data)
+
+
+def _add_price_sources(stored: dict[str, Any], _format: int) -> None:
+    """A catalog from before prices had sources began with eastus2's, and kept each until a refresh read a better."""
+    unsourced = [size for size in stored["sizes"] if "price_source" not in size]
+    was_refreshed = stored["priced_on"] != BUILTIN_PRICED_ON.isoformat()
+    for size in unsourced:
+        original, regional = builtin_catalog().get(size["name"]), builtin_catalog(stored["region"]).get(size["name"])
+        if original is None or regional is None:
+            continue
+        for price, source in (("price_per_hour", "price_source"), ("spot_price_per_hour", "spot_price_source")):
+            is_unchanged = size.get(price) is not None and size[price] == getattr(original, price)
+            # A refresh will have read the price of a size that the region is known to sell, and found it the same.
+            is_confirmed = was_refreshed and getattr(regional, source) is PriceSource.REGION
+            if is_unchanged and not is_confirmed:
+                size[price], size[source] = getattr(regional, price), getattr(regional, source)
 
 
 def refresh_catalog(cluster: ManagedCluster, prices_endpoint: str | None) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from catalog.errors import InputError
+from scaling.config.cache import cache_directory
 from scaling.config.output_files import whole_file
 from scaling.runtime.settings import ARM_ENDPOINT
-from scaling.sandbox.azurite import cache_directory
 
 # Announced beside the app settings: where its controls are, and the id of the cluster that it simulates.
 CONTROLS = "POOLCAST_SANDBOX_CONTROLS"

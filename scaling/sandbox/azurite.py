@@ -6,7 +6,6 @@ import re
 import secrets
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from catalog.errors import InputError
+from scaling.config.cache import cache_directory
 
 VERSION = "3.35.0"
 DEFAULT_ACCOUNT = "poolcast"
@@ -29,14 +29,6 @@ _LAUNCHER = "process.stdin.on('end', () => process.exit()).resume(); require(pro
 
 class AzuriteUnavailableError(InputError):
     """Azurite cannot be installed or started on this machine."""
-
-
-def cache_directory() -> Path:
-    """Where downloads are kept: POOLCAST_CACHE_DIR, or else the platform's place for caches."""
-    if chosen := os.environ.get("POOLCAST_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    usual = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(sys.platform, "~/.cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser() / "poolcast"
 
 
 class Azurite:

@@ -5,11 +5,13 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from catalog.sizes import BUILTIN_REGION, Catalog, builtin_catalog
+from catalog.errors import InputError
+from catalog.sizes import Catalog, builtin_catalog, normalise_region
 from scaling.aks.documents import PoolReading
 from scaling.aks.inventory import Inventory
 from scaling.config.clusters import Cluster
 from scaling.config.configuration import Configuration
+from scaling.config.fetched_prices import local_catalog
 from scaling.config.groups import Group
 from scaling.config.policy import make_policy
 from scaling.controller.inputs import ClusterConfig, Observation
@@ -38,13 +40,17 @@ def read_dumps(
     cluster: Cluster | None,
     mode: str | None,
     now: datetime,
+    region: str | None = None,
 ) -> tuple[ClusterConfig, Observation]:
     readings = read_pool_list(pools_path, configuration.completed(builtin_catalog()))
     cluster = cluster or _every_pool_a_group(readings)
     report = _read_dump(source, dump_path, cluster, configuration.scaling.pattern_id, now)
     if source == "kubernetes":
         report = _with_missing_nodes(report, readings, str(dump_path))
-    catalog = configuration.completed(builtin_catalog(_region(report, configuration.likely_region)))
+    labelled = _region(report)
+    if region and labelled and region != labelled:
+        raise InputError(f"{dump_path}: its nodes are in {labelled}, not in {region}")
+    catalog = configuration.completed(local_catalog(labelled or region or configuration.reserved_region))
     policy = make_policy(configuration, cluster, catalog, mode)
     config = ClusterConfig(policy=policy, catalog=catalog, prices=configuration.prices, dry_run=cluster.dry_run)
     return config, observation_of(readings, source, report, catalog, now)
@@ -63,7 +69,7 @@ def observation_of(
     listed = [
         replace(each, machines=tuple(machines.get(each.pool.name, ())), machines_read_at=now) for each in readings
     ]
-    inventory = Inventory.of(listed, _region(report, catalog.region), now)
+    inventory = Inventory.of(listed, _region(report) or catalog.region, now)
     return Observation(now=now, workloads=Workloads({source: report}), aks=inventory, is_final=True)
 
 
@@ -92,9 +98,9 @@ def _every_pool_a_group(readings: list[PoolReading]) -> Cluster:
     return cluster_of(groups).model_copy(update={"dry_run": not managed})
 
 
-def _region(report: Report, otherwise: str = BUILTIN_REGION) -> str:
+def _region(report: Report) -> str | None:
     label_sets = (labels for node in report.nodes.values() if node.profile for labels in node.profile.label_sets)
-    return next((labels[_REGION_LABEL] for labels in label_sets if labels.get(_REGION_LABEL)), otherwise)
+    return next((normalise_region(labels[_REGION_LABEL]) for labels in label_sets if labels.get(_REGION_LABEL)), None)
 
 
 def _with_gaps_filled(report: Report, readings: list[PoolReading], catalog: Catalog) -> Report:

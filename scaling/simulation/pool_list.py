@@ -87,6 +87,14 @@ def read_pool_documents(path: Path) -> list[dict[str, Any]]:
     return [pool.model_dump(by_alias=True) for pool in validated(RootModel[list[_ListedPool]], data, str(path)).root]
 
 
+def read_location(path: Path) -> str | None:
+    """The region, if the file is a whole cluster's."""
+    data = read_saved_output(path)
+    cluster = data[0] if isinstance(data, list) and data else data
+    location = cluster.get("location") if isinstance(cluster, dict) else None
+    return location if isinstance(location, str) else None
+
+
 def _pools_of_cluster(cluster: Any) -> list[Any] | None:
     if not isinstance(cluster, dict):
         return None

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from catalog.errors import InputError
-from catalog.sizes import ASSUMED_ZONES, Catalog, VmSize, builtin_catalog
+from catalog.regions import ASSUMED_ZONES
+from catalog.sizes import Catalog, VmSize, builtin_catalog
 from catalog.zones import zone_ladder
 from scaling.aks.documents import PoolReading
 from scaling.aks.inventory import Inventory

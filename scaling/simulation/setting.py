@@ -1,11 +1,12 @@
 """Where a replay takes place: a world, and the configuration that Poolcast has in it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from catalog.errors import InputError
+from catalog.prices import price_caveat
 from catalog.sizes import BUILTIN_PRICED_ON, BUILTIN_REGION, Catalog, VmSize, builtin_catalog
 from scaling.config.clusters import Cluster, Timing
 from scaling.config.configuration import Configuration
@@ -55,6 +56,8 @@ class Setting:
     # What the jobs come through.
     source: str = KUBERNETES
     tuning: Tuning = USUAL_TUNING
+    # Set if the world has another region's price for something.
+    price_caveat: str | None = None
 
     def bound(self, jobs: Sequence[TraceJob], warn: Warn) -> list[TraceJob]:
         """The jobs, each with the sizes that its `vm_size` and `group` leave it.
@@ -137,7 +140,9 @@ class Setting:
         return replace(model, limits=limits, spot_only=frozenset(on_spot - on_regular))
 
 
-def in_world(world: World, configuration: Configuration, source: str = KUBERNETES) -> Setting:
+def in_world(
+    world: World, configuration: Configuration, source: str = KUBERNETES, region: str | None = None
+) -> Setting:
     """One group that may have every offering, and an equal share of the world's pools for each."""
     priorities = _SPOT_OR_REGULAR if world.has_spot else (Priority.REGULAR,)
     zones = world.zones if world.outages else (NO_ZONE,)
@@ -163,7 +168,7 @@ def in_world(world: World, configuration: Configuration, source: str = KUBERNETE
         join_deadline=max(usual.join_deadline, 2 * slowest),
     )
     cluster = Cluster.model_construct(resource_id="", groups={"all": group}, timing=timing)
-    return Setting(_with_commitments(world, configuration), configuration, cluster, source)
+    return Setting(_with_commitments(world, configuration, region), configuration, cluster, source)
 
 
 def as_configured(
@@ -172,6 +177,7 @@ def as_configured(
     pools: Sequence[Pool] = (),
     jobs: Sequence[TraceJob] = (),
     *,
+    catalog: Catalog | None = None,
     allow_spot: bool = False,
     outages: OutagePattern | None = None,
     checkpoint_s: float | None = None,
@@ -180,7 +186,7 @@ def as_configured(
 
     `allow_spot` lets every group choose between spot and regular nodes.
     """
-    catalog = configuration.completed(builtin_catalog())
+    catalog = configuration.completed(catalog or builtin_catalog(configuration.likely_region))
     source, pattern = _source(cluster, jobs), outages or OutagePattern()
     # Poolcast has no means to hold or move a Slurm job. It can only put off buying for one.
     can_steer = source != SLURM
@@ -189,7 +195,8 @@ def as_configured(
         offered = dict.fromkeys(priced(catalog.require(name), configuration.prices) for name in names)
         usual = tuple(_world_size(size, source, allow_spot) for size in offered)
         world = World(sizes=usual, checkpoint_s=checkpoint_s, gates_flexible_jobs=can_steer)
-        return in_world(with_outages(world, pattern), configuration, source)
+        setting = in_world(with_outages(world, pattern), configuration, source, catalog.region)
+        return replace(setting, price_caveat=_price_caveat(world, offered, catalog.region))
     groups, reserved = {}, list[Reservation]()
     for name, group in make_policy(configuration, cluster, catalog).groups.items():
         listed = [
@@ -222,11 +229,20 @@ def as_configured(
         gates_flexible_jobs=can_steer,
         reserved=tuple(reserved),
     )
-    return Setting(_with_commitments(with_outages(world, pattern), configuration), configuration, simulated, source)
+    world = _with_commitments(with_outages(world, pattern), configuration, catalog.region)
+    caveat = _price_caveat(world, in_play.values(), catalog.region)
+    return Setting(world, configuration, simulated, source, price_caveat=caveat)
 
 
-def _with_commitments(world: World, configuration: Configuration) -> World:
-    commitments = commitments_for_replay(configuration, configuration.likely_region, datetime.now(UTC))
+def _price_caveat(world: World, sizes: Collection[VmSize], region: str) -> str | None:
+    on_spot = {size.name for size in world.sizes if size.spot_price_per_hour}
+    sources = [(size.name, size.price_source) for size in sizes]
+    sources += [(size.name, size.spot_price_source) for size in sizes if size.name in on_spot]
+    return price_caveat(region, sources)
+
+
+def _with_commitments(world: World, configuration: Configuration, region: str | None) -> World:
+    commitments = commitments_for_replay(configuration, region or configuration.likely_region, datetime.now(UTC))
     return world.model_copy(update={"commitments": commitments}) if commitments else world
 
 

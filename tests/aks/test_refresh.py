@@ -132,3 +132,10 @@ def test_recorded_prices_replace_those_of_eastus2():
     catalog = refreshed(prices=iter(items), previous=builtin_catalog("francecentral"))
     for name, expected in {"Standard_D2ds_v5": (0.132, 0.0528), "Standard_E16as_v5": (1.064, 0.4256)}.items():
         assert (catalog.require(name).price_per_hour, catalog.require(name).spot_price_per_hour) == expected
+
+
+def test_only_a_price_that_was_read_becomes_the_regions():
+    name = "Standard_NC6s_v3"
+    catalog = refreshed(prices=[price(name, 3.06, armRegionName="westus")], previous=builtin_catalog("westus"))
+    assert (catalog.require(name).price_source, catalog.require(name).spot_price_source) == ("region", "eastus2")
+    assert catalog.require("Standard_NC12s_v3").price_source == "eastus2"

@@ -38,12 +38,38 @@ def test_fraction_of_a_gpu_counts_as_one():
     assert builtin_catalog().require("Standard_NV6ads_A10_v5").gpus == 1
 
 
-def test_other_regions_assume_three_zones_and_the_same_prices():
-    home, away = builtin_catalog(), builtin_catalog("West Europe")
-    name = "Standard_NC24ads_A100_v4"
-    assert away.region == "westeurope"
-    assert (home.require(name).zones, away.require(name).zones) == (("1", "2"), ("1", "2", "3"))
-    assert away.require(name).price_per_hour == home.require(name).price_per_hour
+@pytest.mark.parametrize(
+    ("region", "name", "regular", "spot", "zones"),
+    [
+        ("eastus2", "NC24ads_A100_v4", (3.673, "region"), (0.67877, "region"), "12"),
+        ("West Europe", "NC24ads_A100_v4", (4.775, "region"), (1.097295, "region"), "13"),
+        ("westus", "NC24ads_A100_v4", (4.775, "region"), (0.88242, "region"), ""),
+        ("australiacentral2", "D16ds_v5", (1.136, "region"), (0.452723, "eastus2"), "123"),
+        ("westeurope", "NC6s_v3", (3.06, "eastus2"), (0.565488, "eastus2"), "123"),
+        ("westus", "NC6s_v3", (3.06, "eastus2"), (0.565488, "eastus2"), ""),
+        ("newregion", "NC24ads_A100_v4", (3.673, "eastus2"), (0.67877, "eastus2"), "123"),
+        ("eastus2", "ND96isr_MI300X_v5", (48, "elsewhere"), (8.87, "elsewhere"), ""),
+    ],
+)
+def test_region_has_its_own_prices_and_zones_or_says_whose_they_are(region, name, regular, spot, zones):
+    size = builtin_catalog(region).require(f"Standard_{name}")
+    assert (size.price_per_hour, size.zones) == (regular[0], tuple(zones))
+    assert (size.price_source, size.spot_price_per_hour, size.spot_price_source) == (regular[1], *spot)
+
+
+def test_regional_figures_agree_with_their_source():
+    with shared_data("vm-sizes/prices-by-region.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["region"] != "eastus2"]
+    for row in rows:
+        size = builtin_catalog(row["region"]).require(row["size"])
+        assert size.price_per_hour == float(row["ondemand_2026_08"] or row["ondemand_2026_06"]), row
+        assert (size.spot_price_per_hour or 0) <= size.price_per_hour, row
+        if spot := row["spot_2026_08"] or row["spot_2026_05"]:
+            assert (size.spot_price_per_hour, size.spot_price_source) == (float(spot), "region"), row
+        else:
+            assert size.spot_price_source != "region", row
+        if row["in_sku_list"] == "yes":
+            assert size.zones == tuple(row["zones"].split()), row
 
 
 def test_names_lose_case_and_spaces():

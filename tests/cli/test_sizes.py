@@ -47,7 +47,13 @@ def test_table_says_what_is_retired_or_assumed(capsys):
     main(["sizes", "ND24rs", "--region", "West Europe"])
     output = capsys.readouterr().out
     assert output.splitlines()[1].endswith("retired")
+    main(["sizes", "NC24", "--region", "West Europe"])
+    output = capsys.readouterr().out
+    rows = {line.split()[0]: line.split()[-3:] for line in output.splitlines() if line}
+    assert rows["Standard_NC24ads_A100_v4"] == ["1,3", "4.775", "1.097"]
+    assert rows["Standard_NC24s_v3"] == ["1,2,3?", "*12.240", "*2.262"]
     assert "zones of westeurope are assumed" in output
+    assert "* eastus2's price" in output
 
 
 def test_no_match_is_said(capsys):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from catalog.sizes import builtin_catalog
 from scaling.config.configuration import Configuration
 from scaling.simulation.replay import simulate
 from scaling.simulation.setting import as_configured
@@ -20,7 +21,7 @@ def replayed(count, runtime_s, policy="auto", group=None, **top):
     jobs = [
         TraceJob(job_id=str(n), submit_s=0, runtime_s=runtime_s, cpus=1, memory_mib=1, gpus=1) for n in range(count)
     ]
-    setting = as_configured(configuration, configuration.clusters["c"], jobs=jobs)
+    setting = as_configured(configuration, configuration.clusters["c"], jobs=jobs, catalog=builtin_catalog("westus3"))
     return simulate(jobs, setting.world, setting.scaler(policy, jobs))
 
 

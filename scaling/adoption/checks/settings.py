@@ -74,9 +74,11 @@ def _minimums(review: ClusterReview) -> Iterator[Finding]:
     for name, group in cluster.groups.items():
         options = review.options(name)
         if options:
-            cheapest = group.min_nodes * min(option.price_per_hour for option in options)
+            option = min(options, key=lambda each: each.price_per_hour)
+            cheapest = group.min_nodes * option.price_per_hour
             cap = min(c for c in (group.max_spend_per_hour, cluster.max_spend_per_hour, cheapest) if c is not None)
             if cheapest > cap:
-                problem = f"min_nodes of group {name} costs ${cheapest:,.2f} an hour, and max_spend_per_hour is {cap:g}"
+                cost = option.price_text(group.min_nodes)
+                problem = f"min_nodes of group {name} costs {cost}, and max_spend_per_hour is {cap:g}"
                 fix = "lower the minimum, or raise the limit, which wins"
                 yield Finding(Severity.WARNING, "minimum-over-limit", problem, fix)

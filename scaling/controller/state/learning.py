@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
+from catalog.prices import PriceSource
 from catalog.sizes import VmSize
 from scaling.model.constraints import GROUP_LABEL, NodeProfile
 from scaling.model.devices import anonymous
@@ -90,4 +90,4 @@ def estimate_size(pool: Pool, learnt: Mapping[str, LearntNode]) -> VmSize | None
         estimated=True,
     )
     price = size.gpus * _UNKNOWN_GPU_PRICE or Resources(size.cpus * 1000, room.memory_bytes).worth
-    return replace(size, price_per_hour=round(price, 3))
+    return size.at_prices(round(price, 3), None, PriceSource.GUESS)

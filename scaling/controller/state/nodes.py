@@ -156,7 +156,12 @@ class Nodes:
     def _note_on_unknown_size(self, pool: Pool, config: ClusterConfig) -> Note:
         effect = "it cannot grow"
         if size := estimate_size(pool, self.learnt_nodes):
-            effect = f"it is taken to cost ${priced(size, config.prices).price_per_hour:.2f} an hour"
+            size = priced(size, config.prices)
+            price = f"${pool.offering.price_per_hour(size):.2f} an hour"
+            if pool.offering.price_source(size).is_unknown:
+                effect = f"its price is unknown, and limits and totals count a guess of {price}"
+            else:
+                effect = f"it is taken to cost {price}"
         advice = "describe the size under `sizes:` in the configuration"
         return Note(pool.name, f"is a pool of {pool.offering.vm_size}, which the catalog lacks, so {effect}; {advice}")
 

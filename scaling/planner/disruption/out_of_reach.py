@@ -39,7 +39,7 @@ def report_unreachable_nodes(context: PlanContext) -> None:
     nodes_by_group = Counter(sim_node.option.group for _, sim_node in context.cluster.existing_nodes)
     for (option, why), nodes in idle.items():
         if nodes_by_group[option.group] > context.minimum(option.group):
-            cost = f"${option.price_per_hour * nodes:,.2f} an hour"
+            cost = option.price_text(nodes)
             text = f"keeps {counted(nodes, 'idle node')} at {cost}, which Poolcast may not remove: {why}"
             context.notes.append(Note(option.pool.name, text, ReasonCode.IDLE_OUT_OF_REACH))
 

@@ -115,4 +115,4 @@ def stay(code: NodeCode, text: str, *, is_noted: bool = False, reopens: bool = F
 
 
 def kept_without_a_job(sim_node: SimulatedNode, why: str) -> str:
-    return f"is kept at ${sim_node.option.price_per_hour:.2f} an hour with no batch job: {why}"
+    return f"is kept at {sim_node.option.price_text()} with no batch job: {why}"

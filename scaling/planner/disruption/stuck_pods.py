@@ -18,9 +18,11 @@ def report_stuck_pods(context: PlanContext) -> None:
         if not stuck:
             continue
         held = _in_steps(context.now - min(pod.since for pod in stuck))
-        price = sim_node.option.price_per_hour
+        option = sim_node.option
         pods = some_of((f"pod {pod.id}, which {pod.text}" for pod in stuck), 2, "; ")
-        cost = f"${price * (held / _HOUR):,.2f} in the first {lasting(held)} of that, at ${price:,.2f} an hour"
+        is_unknown = option.pool.offering.price_source(option.size).is_unknown
+        amount = "money" if is_unknown else f"${option.price_per_hour * (held / _HOUR):,.2f}"
+        cost = f"{amount} in the first {lasting(held)} of that, at {option.price_text()}"
         ids = {pod.id for pod in stuck}
         is_shared = any(each.id not in ids for each in (*node.occupancy.running, *node.occupancy.services))
         context.stuck_costs[node.name] = f"The node cost {cost}{', shared with other work' if is_shared else ''}"

@@ -132,7 +132,7 @@ class _Steering:
         context, option = self._context, fit.sim_nodes[0].option
         shapes = list({id(job.shape): job.shape for job in jobs}.values())
         destination = destination_of(context, shapes, fit.sim_nodes)
-        reason = f"{context.results[fit.result].reason} ({option.pool.offering}, ${option.price_per_hour:.2f} an hour)"
+        reason = f"{context.results[fit.result].reason} ({option.pool.offering}, {option.price_text()})"
         whole = jobs[0].gang is not None
         told = steer(context, ActionKind.ADMIT, jobs, reason, option=option, destination=destination, whole=whole)
         self._remember([job for job in jobs[:told] if job.steering == HELD], Word.ADMITTED)

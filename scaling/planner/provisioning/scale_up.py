@@ -173,9 +173,7 @@ def request_scale_ups(context: PlanContext) -> None:
         each = " each" if count > 1 else ""
         covered = min(_bought_covered(context, option), count)
         paid_for = f", {covered} paid for by commitments" if covered else ""
-        reason = (
-            f"{counted(count, 'node')}{step} at ${option.price_per_hour:.2f} an hour{each}{paid_for}, for {purposes}"
-        )
+        reason = f"{counted(count, 'node')}{step} at {option.price_text()}{each}{paid_for}, for {purposes}"
         reason += next((f"; {purchase.remark}" for purchase in purchases if purchase.remark), "")
         context.act(ActionKind.SCALE_UP, option, reason + _passed_over(context, option), count=count, target=target)
 

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from catalog.gpus import Gpu, gpu_of
+from catalog.prices import PriceSource
 from catalog.sizes import VmSize
 from scaling.config.groups import Group
 from scaling.model.availability import availability_key
@@ -40,7 +41,9 @@ class NodeTemplate:
 
     def __init__(self, snapshot: Snapshot, pool: Pool, group: str, rule: Group | None) -> None:
         name = pool.offering.vm_size
-        self.size = snapshot.sizes.get(name) or VmSize(name=name, cpus=0, memory_mib=0, price_per_hour=0)
+        self.size = snapshot.sizes.get(name) or VmSize(
+            name=name, cpus=0, memory_mib=0, price_per_hour=0, price_source=PriceSource.NONE
+        )
         # A pool that is in no group has an empty name here, and no rule.
         self.group, self.rule = group, rule
         self.price_per_hour = pool.offering.price_per_hour(self.size)
@@ -141,6 +144,9 @@ class NodeOption:
         # The names of the pool's nodes that are paid for, and whether it has some and no others.
         self.covered_nodes = frozenset[str]()
         self.all_nodes_are_covered = False
+
+    def price_text(self, nodes: int = 1) -> str:
+        return self.pool.offering.price_text(self.size, nodes)
 
     def set_free_nodes(self, nodes: float) -> None:
         self.free_nodes, self.is_reserved = nodes, nodes >= 1

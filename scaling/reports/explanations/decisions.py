@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from catalog.prices import hourly
 from scaling.config.policy import Policy
 from scaling.model.decision import Action, ActionKind
 from scaling.model.jobs import JobLocation
@@ -10,7 +11,7 @@ from scaling.model.nodes import NodeState
 from scaling.model.snapshot import Snapshot
 from scaling.planner.wording import counted, noun_for, some_of
 from scaling.reports.actions import deed, ending, hourly_change
-from scaling.reports.phrases import clock_time, dollars, listed, needs, scope_of, time_and_distance
+from scaling.reports.phrases import clock_time, listed, needs, scope_of, time_and_distance
 from scaling.reports.view import ClusterView
 from scaling.runtime.journal import DecisionInputs, inputs_blob
 from scaling.store.decisions import Decisions
@@ -83,4 +84,5 @@ def _saving(action: Action, snapshot: Snapshot, policy: Policy) -> str:
     size = snapshot.sizes.get(action.offering.vm_size)
     if size is None or action.kind is not ActionKind.REMOVE:
         return ""
-    return f", saving {dollars(abs(hourly_change([action], snapshot, policy)))} an hour"
+    saved = abs(hourly_change([action], snapshot, policy))
+    return f", saving {hourly(saved, action.offering.price_source(size))}"

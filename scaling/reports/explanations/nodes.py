@@ -9,7 +9,7 @@ from scaling.model.reasons import KeptNodes, NodeCode, NodeReason
 from scaling.model.records import DecisionRecord
 from scaling.planner.wording import counted, noun_for, some_of
 from scaling.reports.actions import deed, ending
-from scaling.reports.phrases import dollars, since, time_and_distance
+from scaling.reports.phrases import since, time_and_distance
 from scaling.reports.view import ClusterView
 from scaling.store.decisions import Decisions
 
@@ -22,8 +22,8 @@ def about_node(view: ClusterView, name: str) -> list[str]:
     if node is None:
         return _about_unseen_node(view, name)
     pool = view.pool(node.pool)
-    group, price = view.policy.group_of(pool), dollars(view.price_per_hour(pool.offering))
-    sentences = [f"Node {name} is a {pool.offering} in pool {pool.name}, at {price} an hour."]
+    group, price = view.policy.group_of(pool), view.price_text(pool.offering)
+    sentences = [f"Node {name} is a {pool.offering} in pool {pool.name}, at {price}."]
     if group is None:
         sentences.append("Its pool is in no group any more, so Poolcast leaves it alone.")
     else:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from catalog.errors import InputError
+from catalog.sizes import builtin_catalog
 from scaling.config.configuration import Price
 from scaling.config.modes_builtin import AUTO
 from scaling.model.commitments import Rental
@@ -94,6 +95,7 @@ def compare_period(view: ClusterView, records: Records) -> Findings | None:
         scope=f"{counted(count, 'job')} since {start:%Y-%m-%d %H:%M}, replayed under each autoscaler. Each stays "
         "on the VM size and priority that it ran on, so what Poolcast gained by choosing those is not counted.",
         comparison=compare(replays.total, AUTO, checks=checks),
+        price_caveat=view.price_caveat,
         remedies=[
             "A replay starts from an empty cluster, and lacks past services, scheduled minimums and jobs that named no "
             "node. A longer `--since` may come closer."
@@ -150,7 +152,8 @@ class _Replays:
         size = view.snapshot.sizes[kind.vm_size]
         prices = {size.name: Price(regular=size.price_per_hour, spot=size.spot_price_per_hour)}
         configuration = view.configuration.model_copy(update={"prices": prices})
-        setting = as_configured(configuration, cluster, alike, self._jobs[kind], outages=_NO_OUTAGES)
+        catalog = builtin_catalog(view.snapshot.region).including([size])
+        setting = as_configured(configuration, cluster, alike, self._jobs[kind], catalog=catalog, outages=_NO_OUTAGES)
         use = {each: self._use(each) for each in self._jobs if each.priority is Priority.REGULAR}
         world = setting.world.model_copy(
             update={"commitments": shared_out(setting.world.commitments, use).get(kind, ())}

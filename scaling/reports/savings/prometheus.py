@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from catalog.sizes import BUILTIN_REGION
+from catalog.prices import price_caveat
 from scaling.planner.wording import counted
 from scaling.reports.phrases import dollars, minutes, seconds
 from scaling.reports.savings.wording import Findings, Table, policy_title
 from scaling.simulation.prometheus.groups import PastGroup
 from scaling.simulation.prometheus.past import Past
-from scaling.simulation.prometheus.replays import PastReplays
+from scaling.simulation.prometheus.replays import PastReplays, could_use_spot
 from scaling.simulation.saving import SPOT, Comparison
 from scaling.simulation.setting import AKS_DEFAULT
 from scaling.workloads.kubernetes.pods import Role
@@ -41,10 +41,20 @@ class PastComparison:
             recorded=self.replays.recorded.total,
             others={policy: self.replays.under(policy).total for policy in self.policies[1:]},
             by_pools=self._by_pools(),
+            price_caveat=self.price_caveat,
             notes=self.unseen,
             remedies=list(self._remedies()),
             origin_s=self.past.start_s,
         )
+
+    @property
+    def price_caveat(self) -> str | None:
+        sources = [(group.size.name, group.pool.offering.price_source(group.size)) for group in self.groups]
+        if SPOT in self.comparison.supposed:
+            sources += [
+                (group.size.name, group.size.spot_price_source) for group in filter(could_use_spot, self.groups)
+            ]
+        return price_caveat(self.replays.region, sources)
 
     @property
     def period(self) -> str:
@@ -139,7 +149,7 @@ class PastComparison:
 
     def _of_the_nodes(self) -> Iterator[str]:
         prices = "your own prices, and otherwise " if self.has_own_prices else ""
-        yield f"The bill is node hours at {prices}{BUILTIN_REGION}'s list prices, not the invoice."
+        yield f"The bill is node hours at {prices}{self.replays.region}'s list prices, not the invoice."
         if self.replays.configuration.commitments():
             yield "Each bill is what is paid beyond your commitments, which the pools share by their use."
         if early := sum(group.unregistered_hours * group.price_per_hour for group in self.groups):

@@ -30,6 +30,8 @@ class Findings:
     # Further policies that were asked for, by name.
     others: Mapping[str, ReplayOutcome] = field(default_factory=dict)
     by_pools: Table | None = None
+    # Set if the bills rest on another region's price, or on none.
+    price_caveat: str | None = None
     # What was assumed, or could not be seen.
     notes: Sequence[str] = ()
     # What to try where the recorded bill is not reproduced.

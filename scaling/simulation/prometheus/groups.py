@@ -8,7 +8,7 @@ from itertools import accumulate
 from statistics import median_low
 
 from catalog.errors import InputError
-from catalog.sizes import VmSize, builtin_catalog
+from catalog.sizes import Catalog, VmSize
 from scaling.aks.documents import PoolReading
 from scaling.config.configuration import Price
 from scaling.config.policy import priced
@@ -140,7 +140,7 @@ class PastGroup:
 
 
 def past_groups(
-    past: Past, pools: Sequence[PoolReading], prices: Mapping[str, Price]
+    past: Past, pools: Sequence[PoolReading], catalog: Catalog, prices: Mapping[str, Price]
 ) -> tuple[list[PastGroup], dict[str, float]]:
     """The groups of the user pools that had nodes; and the node hours that are left out, by why."""
     listed = {reading.pool.name.lower(): reading for reading in pools}
@@ -173,7 +173,7 @@ def past_groups(
     groups = [
         PastGroup(
             pools=tuple(readings),
-            size=priced(_size(readings[0].pool), prices),
+            size=priced(_size(readings[0].pool, catalog), prices),
             nodes=nodes,
             pods=sorted((pod for node in nodes for pod in pods[node.name]), key=lambda pod: pod.created_s),
             period=(past.start_s, past.end_s),
@@ -193,11 +193,12 @@ def counts_over_time(spans: Iterable[Span]) -> list[tuple[float, int]]:
     return list(zip(times, accumulate(changes[at_s] for at_s in times), strict=True))
 
 
-def _size(pool: Pool) -> VmSize:
+def _size(pool: Pool, catalog: Catalog) -> VmSize:
     try:
-        return builtin_catalog().require(pool.offering.vm_size)
+        return catalog.require(pool.offering.vm_size)
     except InputError as error:
-        raise InputError(f"pool {pool.name} cannot be priced, so take it out of the list: {error}") from None
+        advice = "take it out of the list, or describe its size in the configuration"
+        raise InputError(f"pool {pool.name} cannot be priced, so {advice}: {error}") from None
 
 
 def _deallocates(reading: PoolReading) -> bool:

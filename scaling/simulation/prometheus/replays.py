@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from catalog.errors import InputError
+from catalog.sizes import BUILTIN_REGION
 from scaling.config.configuration import Configuration
 from scaling.model.commitments import Commitment, Rental
 from scaling.model.pools import Priority
@@ -51,6 +52,7 @@ class PastReplays:
     spot: Spot
     progress: Progress
     supposition: Supposition = field(default_factory=Supposition)
+    region: str = BUILTIN_REGION
     _results: dict[tuple[str, Levers, bool], PolicyResult] = field(default_factory=dict)
 
     @property
@@ -78,7 +80,7 @@ class PastReplays:
         return compare(lambda name, levers: self.under(name, levers).total, policy, supposed=supposed, checks=checks)
 
     def _commitments(self, group: PastGroup) -> tuple[Commitment, ...]:
-        in_force = commitments_for_replay(self.configuration, self.configuration.likely_region, datetime.now(UTC))
+        in_force = commitments_for_replay(self.configuration, self.region, datetime.now(UTC))
         use = {
             each.name: Rental("", each.size.name, each.price_per_hour, each.node_hours)
             for each in self.groups

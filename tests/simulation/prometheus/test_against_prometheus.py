@@ -207,7 +207,7 @@ def test_a_service_keeps_its_node_and_a_daemonset_takes_its_room(url, replay):
     assert cpu["cost"] == pytest.approx(8 * PRICES[D8], rel=0.02)
     assert (gpu["vm_size"], gpu["boot_s"], gpu["mean_wait_s"]) == (A100, 300, 360)
     readings = [read_pool(pool["name"], pool, builtin_catalog()) for pool in POOLS[1:2]]
-    (group,), _ = past_groups(past_of(url, "main"), readings, {})
+    (group,), _ = past_groups(past_of(url, "main"), readings, builtin_catalog(), {})
     assert group.room.millicpus == 7600 - 1500
 
 
@@ -275,6 +275,12 @@ def test_commitments_come_off_the_recorded_bill_and_the_replays_alike(replay, tm
     scores = replay("main", "--json", "--config", "c.yaml")
     assert scores["recorded"]["cost"] == pytest.approx(BILL - 8 * PRICES[D8], abs=0.01)
     assert scores["model"]["cost"] == pytest.approx(scores["recorded"]["cost"], rel=0.08)
+
+
+def test_what_was_paid_is_at_the_regions_prices_or_says_that_it_is_not(replay):
+    unknown, brazil = (replay("with-claims", "--json", *words) for words in ([], ["--region", "brazilsouth"]))
+    assert brazil["recorded"]["cost"] == pytest.approx(2 * unknown["recorded"]["cost"], abs=0.02)
+    assert ("region is not known" in unknown["price_caveat"], brazil["price_caveat"]) == (True, None)
 
 
 def test_a_supposed_wait_and_move_are_shown_apart_and_leave_the_saving_alone(replay):

@@ -37,7 +37,14 @@ def observation_of(pools, items, groups=None):
         pool_list.write_text(json.dumps([pool | {"count": counts[pool["name"]]} for pool in pools]))
         dump.write_text(json.dumps({"items": list(items)}))
         return read_dumps(
-            pool_list, "kubernetes", dump, configuration=Configuration(), cluster=cluster, mode=None, now=NOW
+            pool_list,
+            "kubernetes",
+            dump,
+            configuration=Configuration(),
+            cluster=cluster,
+            mode=None,
+            now=NOW,
+            region="eastus2",
         )
 
 

@@ -141,11 +141,14 @@ def test_a_label_that_only_one_of_the_nodes_has_buys_nothing(plan):
     assert plan([listed_pool("cpu", D8, count=2)], *live, waiting("p", nodeSelector={"mine": "yes"})).started == {}
 
 
-def test_a_size_that_the_catalog_lacks_is_learnt_from_a_node_at_a_stated_price(plan):
+def test_a_size_that_the_catalog_lacks_is_learnt_from_a_node_at_a_stated_guess(plan):
     pools = [listed_pool("new", UNKNOWN, count=1)]
     answer = plan(pools, *full_node("n", "new"), waiting("p", "19"), groups={"g": {"pools": ["new"]}})
     assert answer.started == {"new": 1}
-    assert "which the catalog lacks, so it is taken to cost $1.60 an hour" in answer.text
+    assert (
+        "which the catalog lacks, so its price is unknown, and limits and totals count a guess of $1.60" in answer.text
+    )
+    assert "1 node at an unknown price" in answer.text
 
 
 def test_such_a_size_grows_from_zero_by_its_tags_or_the_configuration(plan):
