@@ -6,10 +6,11 @@ from datetime import timedelta
 
 import pytest
 
-from scaling.controller import state
+from scaling.controller import metering, state
 from scaling.controller.executor import Executor
 from scaling.controller.state import spend
 from scaling.controller.state.capacity import Capacity
+from scaling.controller.state.commitments import Account
 from scaling.controller.state.outbreaks import Outbreaks
 from scaling.controller.state.pools import Pools
 from scaling.model.nodes import CordonState
@@ -89,8 +90,8 @@ def test_if_nodes_cost_nothing_while_aks_is_unreadable_the_samples_are_too_low(m
 
 
 def test_if_prices_are_one_per_cent_too_high_so_are_the_samples(monkeypatch):
-    tally = spend._tally
-    monkeypatch.setattr(spend, "_tally", lambda nodes, size, price: tally(nodes, size, price * 1.01))
+    tally = metering._tally
+    monkeypatch.setattr(metering, "_tally", lambda nodes, size, price: tally(nodes, size, price * 1.01))
     assert_caught("spend: a sample")
 
 
@@ -105,13 +106,18 @@ def test_if_the_month_never_starts_again_its_spend_is_too_high(monkeypatch):
     assert_caught("spend: the month")
 
 
+def test_if_no_hour_is_settled_with_the_reservation_the_months_spend_is_too_high(monkeypatch):
+    monkeypatch.setattr(Account, "settle", lambda *_: [])
+    assert_caught("spend: the month", reserved=1)
+
+
 def test_if_an_unreadable_node_counts_as_empty_busy_nodes_are_metered_as_idle(monkeypatch):
-    tally = spend._tally
+    tally = metering._tally
 
     def as_if_read(nodes, size, price):
         return tally([replace(n, occupancy=replace(n.occupancy, unreadable=False)) for n in nodes], size, price)
 
-    monkeypatch.setattr(spend, "_tally", as_if_read)
+    monkeypatch.setattr(metering, "_tally", as_if_read)
     assert_caught("idle spend", step="the_scheduler_changes", with_scheduler=True)
 
 
