@@ -59,8 +59,8 @@ class KueueMoves:
         if any(each.count for each in workload.status.reclaimable_pods):
             yield "some of its pods have succeeded, after which a Job with no completions makes no new ones"
         for pod in running:
-            if pod.placement and pod.placement.protected_by:
-                yield f"it is marked {pod.placement.protected_by}"
+            if pod.protected_by:
+                yield f"it is marked {pod.protected_by}"
             # Kueue's eviction would pay a disruption budget no heed.
             of_budgets = self._budgets.objection_to_evicting(pod)
             if of_budgets:

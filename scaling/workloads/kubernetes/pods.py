@@ -97,6 +97,8 @@ class Pod(PodLike):
     gated: bool
     # `None` for the many pods that say nothing of waiting or moving, and never had our gate.
     placement: PlacementMarks | None = None
+    # The mark that forbids evicting it.
+    protected_by: str | None = None
     # It has been evicted or preempted, so however it ends, its run was cut short.
     is_disrupted: bool = False
     # The scheduler's words if it has found no node, else `None`.
@@ -183,6 +185,7 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
     scheduled = status.condition("PodScheduled")
     refused = scheduled and scheduled.status == "False" and scheduled.reason in ("Unschedulable", "")
     created_at = metadata.creation_timestamp or now
+    protected_by = protection_of(metadata)
     return Pod(
         namespace=sys.intern(metadata.namespace),
         labels=metadata.labels,
@@ -208,7 +211,8 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         # One that was written by hand has no age, so it cannot be told whether its own scheduler has passed it over.
         scheduler=spec.scheduler_name if metadata.creation_timestamp else DEFAULT_SCHEDULER,
         gated=bool(spec.scheduling_gates and other_gates(spec)),
-        placement=placement_marks(document, marks, protection_of(metadata)),
+        placement=placement_marks(document, marks, protected_by),
+        protected_by=protected_by,
         is_disrupted=status.is_true("DisruptionTarget") if metadata.deletion_timestamp else False,
         refusal=sys.intern(scheduled.message) if scheduled and refused else None,
         was_tried=bool(scheduled and (refused or scheduled.reason == "SchedulerError")),

@@ -303,7 +303,7 @@ def test_it_is_not_moved_once_a_pod_has_succeeded_since_the_others_might_not_com
 
 
 def test_a_mark_that_is_put_on_a_running_pod_keeps_it_where_it_is():
-    marks = ITS_POD["annotations"] | {"poolcast/movable": "true", "karpenter.sh/do-not-disrupt": "true"}
+    marks = ITS_POD["annotations"] | {"karpenter.sh/do-not-disrupt": "true"}
     (job,) = running_movable(bound("p0", "n", **ITS_POD | {"annotations": marks}))
     assert "do-not-disrupt" in job.immovable_because
 
