@@ -1,6 +1,7 @@
 """The whole of `poolcast.yaml`."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -55,8 +56,9 @@ class Configuration(Section):
 
     @property
     def reserved_region(self) -> str | None:
-        """That of the first reservation, for a command that has no other way to tell the cluster's."""
-        return next((reserved.region for reserved in self.reservations.values()), None)
+        """That of the first reservation still to end, for a command that has no other way to tell the cluster's."""
+        today = datetime.now(UTC).date()
+        return next((each.region for each in self.reservations.values() if not each.ends or today < each.ends), None)
 
     @property
     def likely_region(self) -> str:

@@ -80,3 +80,11 @@ def test_nothing_is_used_twice_or_left_while_it_is_wanted_in_any_order():
 def test_a_mistake_is_refused_with_its_cause(text, message):
     with pytest.raises(InputError, match=f"line 1: .*{message}"):
         parse_configuration(text, "poolcast.yaml")
+
+
+def test_a_reservation_that_has_ended_says_nothing_of_the_region():
+    text = f"""reservations:
+      old: {{vm_size: {A100}, region: westus3, nodes: 1, ends: 2020-01-01}}
+      new: {{vm_size: {A100}, region: swedencentral, nodes: 1}}
+    """
+    assert parse_configuration(text, "poolcast.yaml").likely_region == "swedencentral"
