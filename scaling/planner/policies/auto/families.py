@@ -135,11 +135,11 @@ class FamilyQuote:
 
     def __init__(self, context: PlanContext, zones: ZoneForecasts, family: Family, work: Work) -> None:
         self.family, self._work, self._now = family, work, context.now
-        self._zones = [zones.of(family.key, pool) for pool in family.pools]
+        self.zones = [zones.of(family.key, pool) for pool in family.pools]
         # Of the zones that are not in back-off.
         self.quotes: list[Quote] = []
         retries = []
-        for pool, zone in zip(family.pools, self._zones, strict=True):
+        for pool, zone in zip(family.pools, self.zones, strict=True):
             holds = context.snapshot.holds
             held_until = [hold.until for hold in holds if hold.covers(pool.offering, family.size, subnet=pool.subnet)]
             retries.append(max([zone.retry_at, *held_until]))
@@ -153,12 +153,12 @@ class FamilyQuote:
     def unhurried_retry_at(self) -> datetime:
         """As `retry_at`, for work whose delay costs little. A refusal holds up the pool, and jobs that count on it."""
         further_rests = self._work.tuning.unhurried_rests - 1
-        zones = zip(self._retries, self._zones, strict=True)
+        zones = zip(self._retries, self.zones, strict=True)
         return min(max(retry_at, zone.retry_at + further_rests * zone.rest) for retry_at, zone in zones)
 
     @cached_property
     def likeliest_zone(self) -> ZoneForecast:
-        return max(self._zones, key=lambda zone: zone.chance)
+        return max(self.zones, key=lambda zone: zone.chance)
 
     @cached_property
     def if_granted(self) -> float:
@@ -175,7 +175,7 @@ class FamilyQuote:
     @cached_property
     def back_in_s(self) -> float:
         """How long it takes for some zone to grant a request, at the rate at which they are coming back just now."""
-        rates = [zone.return_rate for zone in self._zones]
+        rates = [zone.return_rate for zone in self.zones]
         # Zones tend to come back together, so the others add only part of their rates to the fastest's.
         rate = max(rates) + (1 - TOGETHER) * (sum(rates) - max(rates))
         return max(1 / rate, (self.retry_at - self._now).total_seconds()) + self._work.tuning.refusal_s

@@ -103,6 +103,8 @@ class Moves:
         movers = [self._mover(jobs, shapes) for jobs in tenancy.movers]
         if not all(map(self._has_time_to_move, movers)):
             return False
+        if destination.priority is Priority.SPOT and sum(map(self._least_per_hour, movers)) >= _price_of(tenancy):
+            return False
         self._tries += 1
         with self._cluster.transaction():
             rooms = [self._find_room(mover, tenancy) for mover in movers]
@@ -277,6 +279,18 @@ class Moves:
             quote = node_cost(work, sum(prices.values()) / len(movers) / members, uptime=uptime)
             per_hour += members * quote.on_ready_node * 3600 / work.mean_s
         return per_hour < _price_of(tenancy)
+
+    def _least_per_hour(self, mover: _Mover) -> float:
+        """A bound on `_pays_at_once` that needs no room to be found: the cheapest slot, in the steadiest zone."""
+        if len(mover.job_group.parts) > 1:
+            return 0
+        work, (shape, count) = mover.work.next_stretch(), mover.job_group.parts[0]
+        costs = [
+            node_cost(work, quote.family.slot_price, uptime=zone.uptime).on_ready_node
+            for quote in self._choices.of_group(mover.job_group).quotes
+            for zone in quote.zones
+        ]
+        return min(costs, default=0) * shape.nodes * count * 3600 / work.mean_s
 
     def _take(self, rooms: Sequence[_Room], purchase: Purchase) -> None:
         """Does for good what was tried and rolled back."""
