@@ -1,16 +1,13 @@
 """A movable job goes to spot, or to an unused committed hour, where the rest of its run is expected to cost less there.
 
-Staying costs its nodes' price for as long as it is expected to need them. Moving costs the `node_cost` of the same work
-on the new nodes, with their boot and their evictions, and the time that it takes to stop and to restart.
-
 As for a node's replacement, the new room comes first and each decision finds it afresh: on nodes that are here, then on
-those on their way, and last by buying. The job is stopped only once all of that room is ready.
+those on their way, and last by buying. The job is stopped only once all of that room is ready. `move_cost.py`
+says whether that pays.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import pairwise
 
 from scaling.model.constraints import Constraints
@@ -23,34 +20,20 @@ from scaling.planner.placement.destinations import narrowed
 from scaling.planner.placement.movable import Tenancy, await_room
 from scaling.planner.policies.auto.choice import Choices
 from scaling.planner.policies.auto.forecast_context import ForecastContext
-from scaling.planner.policies.auto.node_cost import Lengths, Work, node_cost
+from scaling.planner.policies.auto.move_cost import MoveCost, Mover, NodeShare, nodes_of
+from scaling.planner.policies.auto.node_cost import Lengths
 from scaling.planner.provisioning.roles import RoleBuyer
 from scaling.planner.provisioning.selection import best_options
 from scaling.planner.scheduling.cluster_model import Purchase
-from scaling.planner.scheduling.demand import JobGroup
 from scaling.planner.scheduling.fit import with_room
 from scaling.planner.scheduling.gangs import place_role
 from scaling.planner.scheduling.job_grouping import group_jobs
 from scaling.planner.scheduling.node_template import NodeOption
 from scaling.planner.scheduling.simulated_node import SimulatedNode
-from scaling.planner.wording import lasting, some_of
+from scaling.planner.wording import some_of
 
 # Each try prices every pool. The dearest tenancies are tried first, and the rest as those have gone.
 _MAX_TRIES = 200
-
-# Nodes, each with a shape and how many pods of it the node takes.
-_Room = list[tuple[SimulatedNode, Shape, int]]
-
-
-@dataclass(frozen=True, slots=True)
-class _Mover:
-    """A job or a gang, as it would wait for its next attempt."""
-
-    jobs: list[RunningJob]
-    job_group: JobGroup
-    work: Work
-    # To stop and to restart.
-    lost_s: float
 
 
 class Moves:
@@ -101,40 +84,37 @@ class Moves:
         review_s = self._tuning.move_review_s
         self._context.requeue_at(datetime.fromtimestamp((self._forecast.now_s // review_s + 1) * review_s, UTC))
         movers = [self._mover(jobs, shapes) for jobs in tenancy.movers]
-        if not all(map(self._has_time_to_move, movers)):
+        # A move never makes a job late. One that allows no delay, or is late already, pays its price of waiting.
+        if any(0 < slack_s < mover.lost_s for mover in movers for slack_s in mover.slacks_s):
             return False
-        if destination.priority is Priority.SPOT and sum(map(self._least_per_hour, movers)) >= _price_of(tenancy):
+        if destination.priority is Priority.SPOT and sum(map(Mover.least_per_hour, movers)) >= _price_of(tenancy):
             return False
         self._tries += 1
         with self._cluster.transaction():
             rooms = [self._find_room(mover, tenancy) for mover in movers]
         if not all(rooms):
             return False
-        staying, moving = self._costs(tenancy, movers, rooms)
-        if moving >= staying or not self._pays_at_once(tenancy, movers, rooms):
+        cost = MoveCost(self._cluster, _price_of(tenancy), movers, rooms)
+        if not cost.pays:
             return False
-
-        new_price = sum(self._prices(rooms).values())
-        left = lasting(timedelta(seconds=max(mover.work.mean_s for mover in movers)))
-        figures = (
-            f"${new_price:.2f} against ${_price_of(tenancy):.2f} an hour, about {left} to run: expected to cost"
-            f" ${moving:,.2f} with the move against ${staying:,.2f} without"
-        )
-        self._take(rooms, Purchase(f"moving {some_of(shapes)} ({figures})", indivisible=True))
-        if any(sim_node.is_new or sim_node.is_arriving for room in rooms for sim_node, _, _ in room):
+        shares = [share for room in rooms for share in room]
+        self._take(shares, Purchase(f"moving {some_of(shapes)} ({cost})", indivisible=True))
+        if any(sim_node.is_new or sim_node.is_arriving for sim_node in nodes_of(shares)):
             await_room(self._context, tenancy)
             return True
-        old = some_of(sim_node.name for sim_node in tenancy.sim_nodes)
         for mover, room in zip(movers, rooms, strict=True):
-            sim_nodes = list(dict.fromkeys(sim_node for sim_node, _, _ in room))
-            for sim_node in sim_nodes:
-                sim_node.starting = True
-            kind = "spot" if destination.priority is Priority.SPOT else "committed"
-            reason = f"moved from {old} to {kind} {some_of(each.name for each in sim_nodes)}, {figures}"
-            self._context.moves.append(PlannedMove(mover.jobs, tenancy.sim_nodes, sim_nodes, reason))
-        for sim_node in tenancy.sim_nodes:
-            self._context.vacated[sim_node.name] = f"its jobs are being moved, {figures}"
+            self._move(mover, tenancy.sim_nodes, nodes_of(room), cost)
         return True
+
+    def _move(self, mover: Mover, old: list[SimulatedNode], new: list[SimulatedNode], cost: MoveCost) -> None:
+        for sim_node in old:
+            self._context.vacated[sim_node.name] = f"its jobs are being moved, {cost}"
+        for sim_node in new:
+            sim_node.starting = True
+        kind = "spot" if new[0].option.pool.offering.priority is Priority.SPOT else "committed"
+        old_names, new_names = some_of(each.name for each in old), some_of(each.name for each in new)
+        reason = f"moved from {old_names} to {kind} {new_names}, {cost}"
+        self._context.moves.append(PlannedMove(mover.jobs, old, new, reason))
 
     def _shape_at(self, job: RunningJob, tenancy: Tenancy, destination: Destination) -> Shape:
         """Spot is sought within the job's own groups, and a job gives up no preference that its node meets."""
@@ -171,11 +151,12 @@ class Moves:
             self._is_buyable[id(shape)] = may_ask and bool(best_options(context, self._forecast.sizes(shape).orders))
         return self._is_buyable[id(shape)]
 
-    def _mover(self, jobs: list[RunningJob], shapes: dict[str, Shape]) -> _Mover:
+    def _mover(self, jobs: list[RunningJob], shapes: dict[str, Shape]) -> Mover:
         (job_group,) = group_jobs(self._context, [self._next_attempt(job, shapes[job.id]) for job in jobs])
         largest = max(jobs, key=lambda job: job.shape.resources.worth)
-        work = replace(self._choices.of_group(job_group).work, lengths=self._lengths_left(largest))
-        return _Mover(jobs, job_group, work, max(job.grace_s for job in jobs) + self._tuning.restart_s)
+        choice = self._choices.of_group(job_group)
+        work = replace(choice.work, lengths=self._lengths_left(largest))
+        return Mover(jobs, job_group, choice, work, max(job.grace_s for job in jobs) + self._tuning.restart_s)
 
     def _next_attempt(self, job: RunningJob, shape: Shape) -> Job:
         now, latest_start = self._context.now, self._allowances.latest_start(job)
@@ -200,11 +181,7 @@ class Moves:
             for low, high in pairwise((0, *self._tuning.quantiles, 1))
         )
 
-    def _has_time_to_move(self, mover: _Mover) -> bool:
-        """A move never makes a job late. One that allows no delay, or is late already, pays its price of waiting."""
-        return not any(0 < _slack_s(job) < mover.lost_s for job in mover.job_group.jobs)
-
-    def _find_room(self, mover: _Mover, tenancy: Tenancy) -> _Room:
+    def _find_room(self, mover: Mover, tenancy: Tenancy) -> list[NodeShare]:
         """Places the mover, and buys what it lacks. It is empty if some member has no room."""
         context, room = self._context, []
         for role in mover.job_group.roles:
@@ -221,92 +198,19 @@ class Moves:
                 placement = next(buyer.buy(), None)
             if placement is None:
                 return []
-            room += [
-                (node, pods.shape, count) for pods in placement.placers for node, count in placement.of(pods).items()
-            ]
+            for pods in placement.placers:
+                room += [NodeShare(sim_node, pods.shape, count) for sim_node, count in placement.of(pods).items()]
         return room
 
-    def _prices(self, rooms: Sequence[_Room]) -> dict[SimulatedNode, float]:
-        """What the movers add to the bill an hour, by node: all of its price, or their share if it has other jobs."""
-        prices: dict[SimulatedNode, float] = {}
-        new_nodes: Counter[NodeOption] = Counter()
-        for sim_node, shape, count in (entry for room in rooms for entry in room):
-            option = sim_node.option
-            if sim_node.has_jobs:
-                share = count / max(self._cluster.pods_per_new_node(shape, option), count)
-                prices[sim_node] = prices.get(sim_node, 0) + sim_node.marginal_price * share
-            elif not sim_node.is_new:
-                prices[sim_node] = sim_node.marginal_price
-            elif sim_node not in prices:
-                free_share = min(max(option.free_nodes - new_nodes[option], 0), 1)
-                prices[sim_node] = option.price_per_hour * (1 - free_share)
-                new_nodes[option] += 1
-        return prices
-
-    def _costs(self, tenancy: Tenancy, movers: Sequence[_Mover], rooms: Sequence[_Room]) -> tuple[float, float]:
-        """Of staying and of moving, in dollars, from when the room is ready."""
-        prices = self._prices(rooms)
-        users = Counter(sim_node for room in rooms for sim_node in {entry[0] for entry in room})
-        boot_s = max(mover.work.boot_s for mover in movers)
-        # Half of an arriving node's boot is still to come, on average.
-        ready_in_s = max(boot_s if node.is_new else boot_s / 2 if node.is_arriving else 0 for node in prices)
-        moving = sum(price for node, price in prices.items() if node.is_new) * boot_s / 3600
-        longest_s = 0.0
-        for mover, room in zip(movers, rooms, strict=True):
-            lengths = tuple((max(length_s - ready_in_s, 1.0), chance) for length_s, chance in mover.work.lengths)
-            work, choice = replace(mover.work, lengths=lengths), self._choices.of_group(mover.job_group)
-            longest_s = max(longest_s, work.mean_s)
-            members = sum(count for _, _, count in room)
-            price = sum(prices[node] / users[node] for node in {entry[0] for entry in room})
-            quote = node_cost(work, price / members, uptime=choice.uptime_of(room[0][0].option))
-            has_slack = all(_slack_s(job) > 0 for job in mover.job_group.jobs)
-            delay = 0 if has_slack else work.waiting_cost(mover.lost_s)
-            moving += members * (quote.on_ready_node + delay) + price * mover.lost_s / 3600
-        # The old nodes are paid for until the jobs have stopped.
-        grace_s = max(job.grace_s for job in tenancy.jobs)
-        moving += _price_of(tenancy) * grace_s / 3600
-        return _price_of(tenancy) * longest_s / 3600, moving
-
-    def _pays_at_once(self, tenancy: Tenancy, movers: Sequence[_Mover], rooms: Sequence[_Room]) -> bool:
-        """Whether the next stretch costs less there. If not, the move can as well be made once the zone is steadier."""
-        prices, per_hour = self._prices(rooms), 0.0
-        for mover, room in zip(movers, rooms, strict=True):
-            work, uptime = (
-                mover.work.next_stretch(),
-                self._choices.of_group(mover.job_group).uptime_of(room[0][0].option),
-            )
-            members = sum(count for _, _, count in room)
-            quote = node_cost(work, sum(prices.values()) / len(movers) / members, uptime=uptime)
-            per_hour += members * quote.on_ready_node * 3600 / work.mean_s
-        return per_hour < _price_of(tenancy)
-
-    def _least_per_hour(self, mover: _Mover) -> float:
-        """A bound on `_pays_at_once` that needs no room to be found: the cheapest slot, in the steadiest zone."""
-        if len(mover.job_group.parts) > 1:
-            return 0
-        work, (shape, count) = mover.work.next_stretch(), mover.job_group.parts[0]
-        costs = [
-            node_cost(work, quote.family.slot_price, uptime=zone.uptime).on_ready_node
-            for quote in self._choices.of_group(mover.job_group).quotes
-            for zone in quote.zones
-        ]
-        return min(costs, default=0) * shape.nodes * count * 3600 / work.mean_s
-
-    def _take(self, rooms: Sequence[_Room], purchase: Purchase) -> None:
+    def _take(self, room: Sequence[NodeShare], purchase: Purchase) -> None:
         """Does for good what was tried and rolled back."""
         real: dict[SimulatedNode, SimulatedNode] = {}
-        for sim_node, shape, count in (entry for room in rooms for entry in room):
-            if sim_node not in real:
-                was_only_tried = sim_node.is_new and sim_node not in self._cluster.new_nodes
-                real[sim_node] = (
-                    self._cluster.add_nodes(sim_node.option, 1, purchase)[0] if was_only_tried else sim_node
-                )
-            self._cluster.place(real[sim_node], shape, count)
+        for sim_node in nodes_of(room):
+            was_only_tried = sim_node.is_new and sim_node not in self._cluster.new_nodes
+            real[sim_node] = self._cluster.add_nodes(sim_node.option, 1, purchase)[0] if was_only_tried else sim_node
+        for sim_node, shape, pods in room:
+            self._cluster.place(real[sim_node], shape, pods)
 
 
 def _price_of(tenancy: Tenancy) -> float:
     return sum(sim_node.marginal_price for sim_node in tenancy.sim_nodes)
-
-
-def _slack_s(job: Job) -> float:
-    return job.flexibility.max_wait_s or 0
