@@ -58,7 +58,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [delete, create]
-  # Lifting the scheduling gate poolcast/placement, and saying why a pod is held. Not needed if no pod has that gate.
+  # Lifting the scheduling gate poolcast/placement, saying why a pod is held, and taking the Job's finalizer off a pod
+  # that is moved. Not needed if no pod has that gate.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

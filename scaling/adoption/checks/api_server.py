@@ -36,3 +36,9 @@ def check(review: ClusterReview) -> Iterator[Finding]:
         problem = f"a policy denied you a trial taint; if it denies the app too, no node is ever removed: {denial}"
         fix = "set Deployment Safeguards to Warn; if the policy is your own, exempt the app's POOLCAST_PRINCIPAL_ID"
         yield Finding(Severity.ERROR, "deployment-safeguards", problem, fix)
+    if review.facts.gate_denial:
+        problem = (
+            "a policy denied you a trial lift of a scheduling gate; if it denies the app too, such pods never start: "
+            f"{review.facts.gate_denial}"
+        )
+        yield Finding(Severity.ERROR, "gate-denied", problem, "exempt the app's POOLCAST_PRINCIPAL_ID from that policy")

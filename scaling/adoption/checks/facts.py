@@ -47,6 +47,8 @@ class Facts:
     maintenance: dict[str, Document] | None = None
     # What an admission policy said against a taint that was only tried.
     taint_denial: str | None = None
+    # The same for lifting our scheduling gate.
+    gate_denial: str | None = None
     gaps: list[Finding] = field(default_factory=list)
 
 
@@ -81,6 +83,7 @@ def live_facts(cluster: Cluster, access: Access, *, principal_id: str | None, ku
             facts.reports[source.name] = source.read({}, datetime.now(UTC))
             if isinstance(source, kubernetes.KubernetesSource):
                 _try_a_taint(facts, source)
+                _try_a_gate(facts, source)
         except SourceError as error:
             fix = "give --kubeconfig" if source.name == "kubernetes" else "set the variable that token_setting names"
             fix += ", or run this from a network that reaches it"
@@ -102,6 +105,14 @@ def _try_a_taint(facts: Facts, source: kubernetes.KubernetesSource) -> None:
         except SourceError as error:
             fix = "run this as somebody who may patch nodes, or run `poolcast rehearse`"
             facts.gaps.append(unchecked(f"whether a policy forbids tainting nodes: {error}", fix))
+
+
+def _try_a_gate(facts: Facts, source: kubernetes.KubernetesSource) -> None:
+    try:
+        facts.gate_denial = source.denial_of_lifting()
+    except SourceError as error:
+        fix = "run this as somebody who may patch pods"
+        facts.gaps.append(unchecked(f"whether a policy forbids lifting a scheduling gate: {error}", fix))
 
 
 def _read_maintenance(arm: Arm, resource_id: str) -> dict[str, Document] | None:

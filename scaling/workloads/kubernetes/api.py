@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.workloads.kubernetes.documents import Document, Object
-from scaling.workloads.kubernetes.list_documents import Change, Item, Page, WatchEvent
+from scaling.workloads.kubernetes.list_documents import Change, Item, Page, Versioned, WatchEvent
 from scaling.workloads.kubernetes.throttling import Throttle
 from scaling.workloads.source import SourceError
 
@@ -133,7 +133,8 @@ class Api:
 
     def delete(self, path: str, resource_version: str) -> bool:
         """Deletes an object unless it has changed or gone since it had this version."""
-        return self._call_if_unchanged("DELETE", path, {"preconditions": {"resourceVersion": resource_version}})
+        body = {"preconditions": {"resourceVersion": resource_version}}
+        return self._call_if_unchanged("DELETE", path, body) is not None
 
     def evict(self, pod_path: str, preconditions: dict[str, str]) -> bool:
         """Evicts a pod with its own grace period, unless it has gone or the preconditions no longer hold."""
@@ -143,26 +144,36 @@ class Api:
             "metadata": {"name": pod_path.rpartition("/")[2]},
             "deleteOptions": {"preconditions": preconditions},
         }
-        return self._call_if_unchanged("POST", f"{pod_path}/eviction", eviction)
+        return self._call_if_unchanged("POST", f"{pod_path}/eviction", eviction) is not None
 
     def swap(self, path: str, resource_version: str, patch: dict[str, Any], *, dry_run: bool = False) -> bool:
         """Patches an object unless it has changed or gone since it had this version."""
         body = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": resource_version}}
-        return self._call_if_unchanged("PATCH", path, body, {"dryRun": "All"} if dry_run else None)
+        return self._call_if_unchanged("PATCH", path, body, {"dryRun": "All"} if dry_run else None) is not None
 
-    def swap_by_steps(self, path: str, resource_version: str, operations: list[dict[str, Any]]) -> bool:
-        """Like `swap`, with a JSON patch, which can add to a list without having read all of its fields."""
+    def swap_by_steps(
+        self, path: str, resource_version: str, operations: list[dict[str, Any]], *, dry_run: bool = False
+    ) -> str | None:
+        """Like `swap`, with a JSON patch, which can add to a list without having read all of its fields.
+
+        Returns the object's new version, or `None` if it had changed or gone.
+        """
         version = {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version}
-        return self._call_if_unchanged("PATCH", path, [version, *operations])
+        reply = self._call_if_unchanged("PATCH", path, [version, *operations], {"dryRun": "All"} if dry_run else None)
+        if reply is None:
+            return None
+        patched: Versioned = _parse(Versioned, reply, path)
+        return patched.metadata.resource_version
 
-    def _call_if_unchanged(self, method: str, path: str, body: Any, query: dict[str, str] | None = None) -> bool:
+    def _call_if_unchanged(
+        self, method: str, path: str, body: Any, query: dict[str, str] | None = None
+    ) -> bytes | None:
         try:
-            self._call(method, path, query, body)
+            return self._call(method, path, query, body)
         except RefusedError as error:
             if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                return False
+                return None
             raise
-        return True
 
     def _call(
         self,

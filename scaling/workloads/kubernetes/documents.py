@@ -49,6 +49,8 @@ class Metadata(Document):
     # The API server limits these to 256 KiB in all. Whatever is kept of one is cut then.
     annotations: dict[str, str] = Field(default_factory=dict)
     owner_references: tuple[Owner, ...] = Field((), max_length=MAX_RULES)
+    # Only where one of them stands is kept, so they need no limit but the API server's.
+    finalizers: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:

@@ -10,14 +10,16 @@ Every write names the resourceVersion of the reading, so a pod that has changed 
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from http import HTTPStatus
 
-from scaling.model.decision import Action, ActionKind
-from scaling.model.jobs import Job, RunningJob
+from scaling.model.decision import Action, ActionKind, Note
+from scaling.model.jobs import POD_SOURCE, Job, RunningJob
 from scaling.model.nodes import CordonState
 from scaling.model.placement import Destination
+from scaling.model.reasons import ReasonCode
 from scaling.planner.wording import counted
 from scaling.workloads.kubernetes import gate_patches
 from scaling.workloads.kubernetes.api import Api, RefusedError
@@ -29,10 +31,13 @@ from scaling.workloads.kubernetes.moved_pods import MovedPod
 from scaling.workloads.kubernetes.occupancy import Room
 from scaling.workloads.kubernetes.pods import Pod
 from scaling.workloads.kubernetes.report import GateReading
+from scaling.workloads.kubernetes.turns import in_turns
 from scaling.workloads.source import SourceError
 
+# Each is a write, and the cycle has other things to do.
+MAX_TIDIED_A_CYCLE = 100
 _CHANGED = "it has changed since it was read"
-# The API server, or an admission policy, objects to this pod's write. The next pod's may go through.
+# The API server, or an admission policy, objects to this write, and would do so again.
 _OBJECTIONS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -42,8 +47,8 @@ class Deeds:
 
     news: list[News] = field(default_factory=list)
     moves: list[MovedPod] = field(default_factory=list)
-    # Why a pod that is no demand still has our gate, for the next reading to note.
-    objection: str | None = None
+    # What `tidy_up` could not do, for the next reading to report.
+    alarms: list[Note] = field(default_factory=list)
 
 
 class Gate:
@@ -52,6 +57,8 @@ class Gate:
     def __init__(self, api: Api, reading: GateReading, deeds: Deeds) -> None:
         self._api, self._reading, self._deeds = api, reading, deeds
         self._pods = reading.steerable.pods
+        # By namespace, a server error. A webhook that is down gives one for each of its pods, after a timeout.
+        self._failures: dict[str, RefusedError] = {}
 
     @property
     def jobs(self) -> Collection[str]:
@@ -70,31 +77,56 @@ class Gate:
     def let_through(self, now: datetime, still_ours: Callable[[], None]) -> Sequence[str]:
         """Our gate is lifted also from the pods that still have others."""
         gated = (pod for pod in self._pods.values() if pod.has_our_gate and not pod.stop_by)
-        lifted, objection = self._let_through(gated, "let through unsteered", still_ours)
-        if objection:
-            raise SourceError(objection)
+        alarms = self._give_back_to_jobs(still_ours)
+        lifted, of_gates = self._let_through(gated, "let through unsteered", still_ours)
+        if alarms or of_gates:
+            raise SourceError("; ".join(note.text for note in (*of_gates, *alarms)))
         return lifted
 
-    def let_left_out_through(self, still_ours: Callable[[], None]) -> None:
-        pods, status = self._reading.left_out, "let through unsteered, since Poolcast adds no node for it"
-        _, self._deeds.objection = self._let_through(pods, status, still_ours)
+    def tidy_up(self, still_ours: Callable[[], None]) -> None:
+        """Makes the writes that no decision asks for."""
+        alarms = self._give_back_to_jobs(still_ours)
+        left_out = in_turns(self._reading.left_out, lambda pod: pod.namespace)[:MAX_TIDIED_A_CYCLE]
+        status = "let through unsteered, since Poolcast adds no node for it"
+        self._deeds.alarms = alarms + self._let_through(left_out, status, still_ours)[1]
+
+    def try_lifting(self) -> None:
+        """Raises what the server says against lifting the gate of one pod, if any has it. Nothing is changed."""
+        pod = next((pod for pod in self._pods.values() if pod.has_our_gate), None)
+        if pod and pod.placement and pod.placement.gated_spec:
+            lifting = [gate_patches.lifting(pod.placement.gated_spec)]
+            self._api.swap_by_steps(pod_path(pod), pod.placement.resource_version, lifting, dry_run=True)
 
     def _let_through(
         self, pods: Iterable[Pod], status: str, still_ours: Callable[[], None]
-    ) -> tuple[list[str], str | None]:
-        """The pods that were let through, and why others were not."""
-        lifted, objections = [], []
+    ) -> tuple[list[str], list[Note]]:
+        """The pods that were let through, and an alarm if others were not."""
+        lifted, refusals = [], []
         for pod in pods:
             try:
                 if self._lift(pod, status, still_ours):
                     lifted.append(pod.id)
             except RefusedError as error:
-                if error.status not in _OBJECTIONS:
-                    raise
-                objections.append(str(error))
-        if objections:
-            return lifted, f"would not lift the gate of {counted(len(objections), 'pod')}: {objections[0]}"
-        return lifted, None
+                refusals.append(error)
+        if not refusals:
+            return lifted, []
+        text = f"would not lift the gate of {counted(len(refusals), 'pod')}: {refusals[0]}"
+        return lifted, [Note(POD_SOURCE, text, ReasonCode.HELD_TOO_LONG)]
+
+    def _give_back_to_jobs(self, still_ours: Callable[[], None]) -> list[Note]:
+        """Returns an alarm if a pod's Job will still not count it."""
+        refusals = []
+        owed = in_turns(self._reading.steerable.owed_to_their_jobs(), lambda pod: pod.namespace)
+        for pod in owed[:MAX_TIDIED_A_CYCLE]:
+            assert pod.placement is not None
+            try:
+                self._patch(pod, pod.placement.tracking.resuming(), still_ours)
+            except RefusedError as error:
+                refusals.append(error)
+        if not refusals:
+            return []
+        text = f"would not put the Job's finalizer back on {counted(len(refusals), 'pod')}, whose end will not count"
+        return [Note(POD_SOURCE, f"{text}: {refusals[0]}", ReasonCode.JOB_LOST)]
 
     def _steer(self, pod: Pod, action: Action, now: datetime, still_ours: Callable[[], None]) -> str | None:
         """Says why not, if the pod was not steered as the action says."""
@@ -109,9 +141,7 @@ class Gate:
                 return self._take_back(pod, job, action, still_ours)
             return self._admit(pod, destination, action.reason, still_ours) if action.kind is ActionKind.ADMIT else None
         except RefusedError as error:
-            # A disruption budget says no with a 429.
-            if error.status not in (*_OBJECTIONS, HTTPStatus.TOO_MANY_REQUESTS):
-                raise
+            # A disruption budget or a webhook has a say over some pods only, so the next may go through.
             return str(error)
 
     def _admit(
@@ -157,17 +187,15 @@ class Gate:
         marks = pod.placement
         assert marks is not None
         assert marks.gated_spec is not None
-        path, lifting = pod_path(pod), gate_patches.lifting(marks.gated_spec)
+        lifting = gate_patches.lifting(marks.gated_spec)
         annotating = gate_patches.annotating(status, admitted, has_annotations=marks.has_annotations)
-        still_ours()
         try:
-            return self._api.swap_by_steps(path, marks.resource_version, [lifting, *steering, *annotating])
+            return self._patch(pod, [lifting, *steering, *annotating], still_ours) is not None
         except RefusedError as error:
             if admitted or error.status not in _OBJECTIONS:
                 raise
         # Its annotations may be at their limit, or a policy may allow none of ours.
-        still_ours()
-        return self._api.swap_by_steps(path, marks.resource_version, [lifting])
+        return self._patch(pod, [lifting], still_ours) is not None
 
     def _take_back(self, pod: Pod, job: Job, action: Action, still_ours: Callable[[], None]) -> str | None:
         assert action.placement is not None
@@ -187,16 +215,47 @@ class Gate:
         assert action.placement.destination is not None
         if not isinstance(job, RunningJob):
             return "it is not running"
-        if not self._evict(pod, still_ours):
+        if not self._evict_uncounted(pod, still_ours):
             return _CHANGED
         self._deeds.news.append(news_of_steering(pod, ActionKind.MOVE, action.reason))
         self._deeds.moves.append(MovedPod.of(pod, action.placement.destination, now))
         return None
 
-    def _evict(self, pod: Pod, still_ours: Callable[[], None]) -> bool:
+    def _evict_uncounted(self, pod: Pod, still_ours: Callable[[], None]) -> bool:
+        """`job_tracking` says why."""
+        marks = pod.placement
+        assert marks is not None
+        version = self._patch(pod, marks.tracking.ending(pod.uid, has_annotations=marks.has_annotations), still_ours)
+        if version is None:
+            return False
+        try:
+            return self._evict(pod, still_ours, version)
+        except RefusedError:
+            # If this fails too, or the pod has changed, the next reading sees to it.
+            with suppress(SourceError):
+                self._patch(pod, marks.tracking.resuming(), still_ours, version)
+            raise
+
+    def _evict(self, pod: Pod, still_ours: Callable[[], None], version: str = "") -> bool:
         assert pod.placement is not None
+        preconditions = {"uid": pod.uid, "resourceVersion": version or pod.placement.resource_version}
         still_ours()
-        return self._api.evict(pod_path(pod), {"uid": pod.uid, "resourceVersion": pod.placement.resource_version})
+        return self._api.evict(pod_path(pod), preconditions)
+
+    def _patch(
+        self, pod: Pod, operations: list[Operation], still_ours: Callable[[], None], version: str = ""
+    ) -> str | None:
+        """Returns the pod's new version, or `None` if it no longer had `version`, by default the reading's."""
+        assert pod.placement is not None
+        if pod.namespace in self._failures:
+            raise self._failures[pod.namespace]
+        still_ours()
+        try:
+            return self._api.swap_by_steps(pod_path(pod), version or pod.placement.resource_version, operations)
+        except RefusedError as error:
+            if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                self._failures[pod.namespace] = error
+            raise
 
 
 def _has_only_avoided_room(pod: Pod, admitted: Admitted, rooms: Collection[Room]) -> bool:

@@ -105,13 +105,13 @@ def lifting(spec: PodSpec) -> Operation:
 def annotating(status: str, admitted: Admitted | None, *, has_annotations: bool) -> list[Operation]:
     # The empty value overwrites what a pod that was copied from an admitted one has brought along.
     annotations = {STATUS: status[:_MAX_STATUS_LENGTH]} | (admitted.annotations if admitted else {_ADMITTED_TO: ""})
-    return _adding_to_map("/metadata/annotations", annotations, exists=has_annotations)
+    return adding_to_map("/metadata/annotations", annotations, exists=has_annotations)
 
 
 def steering(spec: PodSpec, admitted: Admitted, *, tolerating_avoided: bool) -> list[Operation]:
     labels = {each.key: each.values[0] for each in admitted.required if each.operator == "In"}
     expressions = tuple(each for each in admitted.required if each.operator != "In")
-    operations = _adding_to_map("/spec/nodeSelector", labels, exists=bool(spec.node_selector))
+    operations = adding_to_map("/spec/nodeSelector", labels, exists=bool(spec.node_selector))
     own = spec.affinity.node_affinity if spec.affinity else None
     if own is None and (expressions or admitted.preferred):
         if spec.affinity is None:
@@ -122,10 +122,10 @@ def steering(spec: PodSpec, admitted: Admitted, *, tolerating_avoided: bool) -> 
         operations += _requiring(own, expressions)
     if admitted.preferred:
         term = {"weight": _MAX_WEIGHT, "preference": {"matchExpressions": _written(admitted.preferred)}}
-        operations += _adding_to_list(_PREFERRED, [term], exists=bool(own.preferred))
+        operations += adding_to_list(_PREFERRED, [term], exists=bool(own.preferred))
     if tolerating_avoided:
         toleration = {"key": AVOIDING_TAINT.key, "operator": "Exists", "effect": AVOIDING_TAINT.effect}
-        operations += _adding_to_list("/spec/tolerations", [toleration], exists=bool(spec.tolerations))
+        operations += adding_to_list("/spec/tolerations", [toleration], exists=bool(spec.tolerations))
     return operations
 
 
@@ -138,17 +138,17 @@ def _requiring(own: NodeAffinity, requirements: Term) -> list[Operation]:
     for position, term in enumerate(terms):
         if term.match_expressions or term.match_fields:
             path = f"{_REQUIRED}/nodeSelectorTerms/{position}/matchExpressions"
-            operations += _adding_to_list(path, _written(requirements), exists=bool(term.match_expressions))
+            operations += adding_to_list(path, _written(requirements), exists=bool(term.match_expressions))
     return operations
 
 
-def _adding_to_map(path: str, entries: Mapping[str, str], *, exists: bool) -> list[Operation]:
+def adding_to_map(path: str, entries: Mapping[str, str], *, exists: bool) -> list[Operation]:
     if entries and not exists:
         return [_add(path, entries)]
     return [_add(f"{path}/{key.replace('/', '~1')}", value) for key, value in entries.items()]
 
 
-def _adding_to_list(path: str, entries: list[dict[str, Any]], *, exists: bool) -> list[Operation]:
+def adding_to_list(path: str, entries: list[Any], *, exists: bool) -> list[Operation]:
     return [_add(f"{path}/-", entry) for entry in entries] if exists else [_add(path, entries)]
 
 

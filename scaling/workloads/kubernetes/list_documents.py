@@ -33,3 +33,9 @@ class WatchEvent(Document):
 
 class Change(Document, Generic[Item]):
     object: Annotated[Item, OrMended()]
+
+
+class Versioned(Document):
+    """Any object, of which only the version is read. Its other fields may be past a limit."""
+
+    metadata: Position

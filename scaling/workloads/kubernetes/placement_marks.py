@@ -7,6 +7,7 @@ from scaling.model.placement import INFLEXIBLE, Flexibility
 from scaling.workloads.kubernetes.documents import PodDocument, PodSpec
 from scaling.workloads.kubernetes.flexibility import read_flexibility
 from scaling.workloads.kubernetes.gate_patches import GATE, Admitted
+from scaling.workloads.kubernetes.job_tracking import UNTRACKED, Tracking
 
 # Volcano lifts its gate only once no other is left, so ours must not wait for it.
 _LIFTED_LAST = "scheduling.volcano.sh/queue-allocation-gate"
@@ -22,6 +23,7 @@ class PlacementMarks:
     admitted: Admitted | None
     resource_version: str
     has_annotations: bool
+    tracking: Tracking
     termination_grace_s: int
     # The mark that forbids evicting it.
     protected_by: str | None
@@ -32,7 +34,7 @@ def placement_marks(document: PodDocument, marks: Mapping[str, str], protected_b
     flexibility, problem = read_flexibility(marks)
     is_gated = has_our_gate(spec)
     admitted = None if is_gated else Admitted.read(marks)
-    if flexibility is INFLEXIBLE and not is_gated and admitted is None:
+    if flexibility is INFLEXIBLE and not is_gated and admitted is None and UNTRACKED not in marks:
         return None
     return PlacementMarks(
         flexibility=flexibility,
@@ -41,6 +43,7 @@ def placement_marks(document: PodDocument, marks: Mapping[str, str], protected_b
         admitted=admitted,
         resource_version=metadata.resource_version,
         has_annotations=bool(metadata.annotations),
+        tracking=Tracking.of(metadata, marks),
         termination_grace_s=spec.termination_grace_period_seconds,
         protected_by=protected_by,
     )

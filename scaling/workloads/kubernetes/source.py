@@ -133,29 +133,24 @@ class KubernetesSource:
         self._means = [self._check, self._gate]
         for text in unlisted:
             report = replace(report, notes=(*report.notes, Note(SOURCE, text, ReasonCode.NOT_READ)))
-        if self._deeds.objection:
-            report = replace(
-                report, notes=(*report.notes, Note(SOURCE, self._deeds.objection, ReasonCode.HELD_TOO_LONG))
-            )
         why = self._pods.problem or self._nodes.problem
         if why:
             note = Note(SOURCE, f"lists everything at each cycle, which is slow, since it cannot watch: {why}")
             report = replace(report, notes=(*report.notes, note))
-        return replace(report, notes=(*report.notes, *self._note_refused_deletions(inventory.hosts)))
+        return replace(
+            report, notes=(*report.notes, *self._deeds.alarms, *self._note_refused_deletions(inventory.hosts))
+        )
 
     def set_cordon(self, node: str, cordon: CordonState) -> bool:
         return move_cordon(self._api, node, cordon)
 
     def denial_of_closing(self, node: str) -> str | None:
         """What an admission policy says against closing the node, if one does. Nothing is changed."""
-        try:
-            move_cordon(self._api, node, CordonState.CLOSED, dry_run=True)
-        except RefusedError as error:
-            # Webhooks, Gatekeeper's among them, and ValidatingAdmissionPolicies say so; RBAC says "cannot patch".
-            if "denied" not in str(error):
-                raise
-            return str(error)
-        return None
+        return _denial_of(lambda: move_cordon(self._api, node, CordonState.CLOSED, dry_run=True))
+
+    def denial_of_lifting(self) -> str | None:
+        """The same for lifting our gate from a pod of the last reading, if any has it."""
+        return _denial_of(self._gate.try_lifting) if self._gate else None
 
     def in_use(self, nodes: Collection[str], now: datetime) -> Mapping[str, str]:
         return self._removal.in_use(nodes, now)
@@ -180,7 +175,7 @@ class KubernetesSource:
         event_targets = self._event_targets
         news_of_deeds, self._deeds.news = self._deeds.news, []
         if self._gate:
-            self._gate.let_left_out_through(still_ours)
+            self._gate.tidy_up(still_ours)
         answer_requests(self._api, event_targets.answers, results, decision.at, still_ours)
         memory = dict(remembering(report.memory, self._deeds.moves))
         news: list[News] = []
@@ -241,3 +236,14 @@ class KubernetesSource:
                 raise
             return False
         return True
+
+
+def _denial_of(trial: Callable[[], object]) -> str | None:
+    try:
+        trial()
+    except RefusedError as error:
+        # Webhooks, Gatekeeper's among them, and ValidatingAdmissionPolicies say so; RBAC says "cannot patch".
+        if "denied" not in str(error):
+            raise
+        return str(error)
+    return None

@@ -41,6 +41,10 @@ class SteerablePods:
         gated = (pod for pod in self.pods.values() if pod.has_our_gate and not pod.stop_by and pod.id not in reported)
         return [pod for pod in gated if pod.is_held or pod.is_never_held or not self._inventory.serves(pod.namespace)]
 
+    def owed_to_their_jobs(self) -> list[Pod]:
+        """Those that were readied for a move, and not evicted. They may have ended since."""
+        return [pod for pod in self._inventory.pods if pod.placement and pod.placement.tracking.is_owed]
+
     def problems(self) -> Iterator[tuple[Pod, str]]:
         for pod in self.pods.values():
             if pod.placement and pod.placement.problem and self._inventory.serves(pod.namespace):

@@ -12,6 +12,8 @@ from scaling.model.jobs import Ending
 from scaling.model.nodes import CordonState
 from scaling.model.placement import HELD, Steering
 from scaling.model.reasons import ReasonCode
+from scaling.workloads.kubernetes import gate
+from scaling.workloads.kubernetes.api import Api, RefusedError
 from scaling.workloads.source import SourceError
 from tests.builders import D8
 from tests.workloads.kubernetes.admission import denying_changes_to_pods
@@ -248,5 +250,80 @@ def test_a_disruption_budget_stops_a_move(plane, driver):
     name = driver.start_movable(labels={"app": "train"})
     plane.create(budget("keep", "train", minAvailable=1))
     assert "429" in driver.steer(ActionKind.MOVE, name, TO_SPOT)[f"default/{name}"]
+    assert plane.get("Pod", name)["metadata"]["finalizers"] == ["batch.kubernetes.io/job-tracking"]
     assert "PodDisruptionBudget keep" in driver.read().nodes["dear"].occupancy.running[0].immovable_because
     assert stopping(plane) == set()
+
+
+@pytest.mark.parametrize("job_spec", [{}, {"completionMode": "Indexed"}])
+def test_a_moved_program_that_exits_with_0_goes_on_in_a_new_pod_once_it_has_stopped(plane, driver, job_spec):
+    name = driver.start_movable(job_spec=job_spec)
+    assert driver.steer(ActionKind.MOVE, name, TO_SPOT) == {}
+    wait_for(lambda: plane.get("Job", "train")["status"].get("terminating"), "the Job controller")
+    assert list(plane.all("Pod")) == [name]
+
+    plane.patch("Pod", name, {"status": {"phase": "Succeeded"}})
+    wait_for(lambda: driver.gated() or plane.get("Job", "train")["status"].get("succeeded"), "the Job controller")
+    status = plane.get("Job", "train")["status"]
+    assert (len(driver.gated()), {"succeeded", "failed", "conditions"} & status.keys()) == (1, set())
+
+
+@pytest.mark.parametrize("is_dry_run", [False, True])
+def test_a_pod_whose_move_was_cut_short_still_completes_its_job(plane, driver, is_dry_run):
+    name = driver.start_movable()
+    lease = iter([None])
+    with pytest.raises(StopIteration):
+        driver.source.steer(action(ActionKind.MOVE, f"default/{name}", to=TO_SPOT), now(), lambda: next(lease))
+    assert (stopping(plane), plane.get("Pod", name)["metadata"].get("finalizers")) == (set(), None)
+    plane.patch("Pod", name, {"status": {"phase": "Succeeded"}})
+
+    driver = Driver(plane)
+    driver.read()
+    if is_dry_run:
+        driver.source.let_through(now(), lambda: None)
+    else:
+        driver.tell()
+    wait_for(lambda: plane.get("Job", "train")["status"].get("completionTime"), "the Job to complete")
+
+    # The Job controller has taken its finalizer off for good.
+    driver.read()
+    driver.tell()
+    assert plane.get("Job", "train")["status"]["succeeded"] == 1
+    assert "finalizers" not in plane.get("Pod", name)["metadata"]
+
+
+def test_a_namespace_whose_webhook_is_down_keeps_no_others_pods_held(plane, driver, monkeypatch):
+    tried, swap = [], Api.swap_by_steps
+
+    def behind_a_webhook(api, path, *others):
+        if "/kube-public/" in path:
+            tried.append(path)
+            raise RefusedError(500, "failed calling webhook")
+        return swap(api, path, *others)
+
+    monkeypatch.setattr(Api, "swap_by_steps", behind_a_webhook)
+    theirs = [gated_pod(name, meta={"namespace": "kube-public"}) for name in "ab"]
+    plane.create(*theirs, gated_pod("p"), gated_pod("q"))
+    try:
+        driver.read()
+        admission = action(ActionKind.ADMIT, "kube-public/a", "kube-public/b", "default/p", to=TO_SPOT)
+        refused = driver.source.steer(admission, now(), lambda: None)
+        assert (list(refused), len(tried), driver.gated()) == (["kube-public/a", "kube-public/b"], 1, ["q"])
+
+        driver = Driver(plane, namespaces=["other"])
+        driver.read()
+        driver.tell()
+        assert driver.gated() == []
+        assert ReasonCode.HELD_TOO_LONG in [note.code for note in driver.read().notes]
+    finally:
+        plane.call("DELETE", "/api/v1/namespaces/kube-public/pods")
+
+
+def test_a_cycle_lets_only_so_many_pods_through_that_are_no_demand(plane, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_TIDIED_A_CYCLE", 2)
+    plane.create(*map(gated_pod, "abc"))
+    driver = Driver(plane, namespaces=["other"])
+    for left in (["c"], []):
+        driver.read()
+        driver.tell()
+        assert driver.gated() == left

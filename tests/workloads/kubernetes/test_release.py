@@ -6,7 +6,7 @@ from scaling.model.nodes import CordonState
 from tests.adoption.estate import opened
 from tests.builders import D8
 from tests.rig import CLUSTER
-from tests.workloads.kubernetes.admission import denying_taints
+from tests.workloads.kubernetes.admission import denying_changes_to_pods, denying_taints
 from tests.workloads.kubernetes.gated import GATE, gated_pod
 from tests.workloads.kubernetes.kueue_objects import (
     WORKLOAD,
@@ -130,3 +130,11 @@ def test_check_finds_a_policy_against_taints_by_a_trial_that_changes_nothing(est
     with denying_taints(plane):
         denial = estate.findings("--live", "--kubeconfig", "kubeconfig")["deployment-safeguards"]
     assert "Tainting is not allowed" in denial
+
+
+def test_check_finds_a_policy_against_lifting_the_gate_by_a_trial_that_changes_nothing(estate, plane):
+    plane.create(gated_pod("frozen"))
+    assert "gate-denied" not in estate.findings("--live", "--kubeconfig", "kubeconfig")
+    assert plane.get("Pod", "frozen")["spec"]["schedulingGates"] == [GATE]
+    with denying_changes_to_pods(plane):
+        assert "Not allowed" in estate.findings("--live", "--kubeconfig", "kubeconfig")["gate-denied"]
