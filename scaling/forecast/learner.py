@@ -31,7 +31,7 @@ class Learner:
         return self.forecasts
 
     def record(self, run: JobRun) -> None:
-        seconds = run.runtime_s
+        seconds = run.work_s
         if seconds is None or run.ending is Ending.EXPIRED:
             return
         finished, day, name = run.ending is Ending.FINISHED, run.ended_at.toordinal(), run.identity or run.name

@@ -181,6 +181,8 @@ class JobRun:
     node_names: tuple[str, ...] = ()
     expected_runtime_s: float | None = None
     time_limit_s: float | None = None
+    # How long the attempts ran that this one went on from, after an eviction or a move.
+    earlier_s: float = 0
     # Of its first node, and its share of its nodes' price in dollars. `None` where its nodes are not known.
     vm_size: str | None = None
     priority: Priority | None = None
@@ -189,3 +191,8 @@ class JobRun:
     @property
     def runtime_s(self) -> float | None:
         return None if self.started_at is None else max((self.ended_at - self.started_at).total_seconds(), 0.0)
+
+    @property
+    def work_s(self) -> float | None:
+        """What a forecast of the job's run time is about."""
+        return None if self.runtime_s is None else self.earlier_s + self.runtime_s

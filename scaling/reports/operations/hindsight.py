@@ -43,7 +43,7 @@ def predictions(runs: Sequence[JobRun], since: datetime, policy: Policy) -> list
         if found := RunTimes(learner.forecasts).of(_as_submitted(run, at)):
             median_s, range_s = found.quantile(0.5), (found.quantile(0.1), found.quantile(0.9))
             made.append(
-                Prediction(run=run, level=found.level, actual_s=run.runtime_s or 0, median_s=median_s, range_s=range_s)
+                Prediction(run=run, level=found.level, actual_s=run.work_s or 0, median_s=median_s, range_s=range_s)
             )
     return made
 

@@ -11,6 +11,7 @@ from scaling.workloads.kubernetes.demand import SOURCE
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.moved_pods import recalled
 from scaling.workloads.kubernetes.pods import Pod, Role
+from scaling.workloads.kubernetes.resumed_runs import resumable_work, with_earlier_pods
 from scaling.workloads.source import OPEN_ANNOUNCEMENTS, SourceMemory
 
 # How long pods that have gone are remembered for a message that comes late.
@@ -29,7 +30,7 @@ def ended_runs(
     recorded = set(memory.get("finished", ()))
     running: dict[str, list[Any]] = {}
     finished: list[str] = []
-    runs = []
+    ended: list[tuple[JobRun, str]] = []
     for pod in inventory.pods:
         if pod.role is not Role.JOB or not pod.node or not inventory.serves(pod.namespace):
             continue
@@ -41,9 +42,8 @@ def ended_runs(
             if key not in recorded:
                 ending = Ending.FINISHED if pod.phase == "Succeeded" else Ending.FAILED
                 cut_short = pod.is_disrupted or (pod.stop_by and ending is Ending.FAILED)
-                runs.append(
-                    _run(_row(pod, identity_label, inventory), Ending.CANCELLED if cut_short else ending, pod.ended_at)
-                )
+                row = _row(pod, identity_label, inventory)
+                ended.append(_run(row, Ending.CANCELLED if cut_short else ending, pod.ended_at))
         elif pod.phase == "Running":
             running[key] = pod.earlier.history_row = pod.earlier.history_row or _row(pod, identity_label, inventory)
         elif key in was_running:
@@ -56,8 +56,10 @@ def ended_runs(
         row = was_running[key]
         node, stopping = row[1], row[2] or row[0] in moved
         ending = Ending.FAILED if node not in inventory.hosts else Ending.CANCELLED if stopping else Ending.FINISHED
-        runs.append(_run(row, ending, _time(seen_at)))
-    remembered: dict[str, Any] = {"finished": sorted(finished)} if finished else {}
+        ended.append(_run(row, ending, _time(seen_at)))
+    runs, remembered = with_earlier_pods(ended, inventory.pods, memory, inventory.now)
+    if finished:
+        remembered["finished"] = sorted(finished)
     if running:
         now = int(inventory.now.timestamp())
         slack = min((now - max(row[4] for row in running.values())) * _SIGHTING_SLACK, _MAX_SIGHTING_SLACK_S)
@@ -92,7 +94,7 @@ def announced_pods(inventory: ClusterObjects, memory: SourceMemory) -> tuple[dic
 
 def _row(pod: Pod, identity_label: str, inventory: ClusterObjects) -> list[Any]:
     """All that a run needs of a pod, as a list: there may be tens of thousands in the stored state."""
-    resources = pod.needs.resources
+    resources, work = pod.needs.resources, resumable_work(pod)
     return [
         pod.id,
         pod.node,
@@ -105,13 +107,15 @@ def _row(pod: Pod, identity_label: str, inventory: ClusterObjects) -> list[Any]:
         pod.expected_runtime_s,
         pod.time_limit_s,
         inventory.settings.team_of(pod.namespace, pod.labels),
+        *([work] if work else []),
     ]
 
 
-def _run(row: list[Any], ending: Ending, ended_at: datetime) -> JobRun:
-    pod_id, node, _, created, started, name, identity, resources, expected_runtime_s, time_limit_s, team = row
+def _run(row: list[Any], ending: Ending, ended_at: datetime) -> tuple[JobRun, str]:
+    """The run, and its `resumable_work`."""
+    pod_id, node, _, created, started, name, identity, resources, expected_runtime_s, time_limit_s, team, *work = row
     *amounts, extended = resources
-    return JobRun(
+    run = JobRun(
         id=pod_id,
         source=SOURCE,
         ending=ending,
@@ -127,6 +131,7 @@ def _run(row: list[Any], ending: Ending, ended_at: datetime) -> JobRun:
         expected_runtime_s=expected_runtime_s,
         time_limit_s=time_limit_s,
     )
+    return run, work[0] if work else ""
 
 
 def _time(seconds: int) -> datetime:

@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from scaling.config.kubernetes import KubernetesSettings
+from scaling.forecast.learner import Learner
 from scaling.model.jobs import Ending
 from scaling.model.resources import GIB, Resources
 from scaling.workloads.kubernetes.documents import NodeDocument, PodDocument
@@ -51,6 +53,35 @@ def test_an_evicted_pod_that_exits_cleanly_is_no_whole_run():
     evicted = bound("p", "n", phase="Succeeded", ended=NOW, meta={"deletionTimestamp": stamp(NOW)})
     evicted["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True"}]
     assert [run.ending for run in Readings()(0, evicted).runs] == [Ending.CANCELLED]
+
+
+def attempt(name, since, until=None, phase="Running", marks=(("poolcast/checkpoint-s", "600"),)):
+    """A pod of one Job. Its times are in minutes."""
+    started, ended = NOW + timedelta(minutes=since), until and NOW + timedelta(minutes=until)
+    fields = {"owner": "Job/train", "annotations": dict(marks), "meta": {"creationTimestamp": stamp(started)}}
+    return bound(name, "n", phase=phase, started=started, ended=ended, **fields)
+
+
+def test_a_job_that_was_resumed_twice_is_learnt_as_all_of_its_pods():
+    read = Readings()
+    read(100, attempt("a", 0, 100, "Failed"))
+    read(300, attempt("b", 110))
+    read(301, nodes=())
+    read(400, attempt("c", 310))
+    (run,) = read(401, attempt("c", 310, 400, "Succeeded")).runs
+    assert (run.runtime_s, run.work_s, "interrupted" in read.memory) == (90 * 60, 380 * 60, False)
+    in_one_go = replace(run, started_at=run.ended_at - timedelta(minutes=380), earlier_s=0)
+    assert Learner().record_all([run]) == Learner().record_all([in_one_go])
+
+
+@pytest.mark.parametrize(
+    ("since", "fields"), [(110, {"marks": ()}), (0, {}), (200, {})], ids=["afresh", "beside it", "another Job"]
+)
+def test_a_pod_that_went_on_from_no_other_is_learnt_alone(since, fields):
+    read = Readings()
+    read(100, attempt("a", 0, 100, "Failed", **fields))
+    (run,) = read(400, attempt("b", since, 400, "Succeeded", **fields)).runs
+    assert (run.earlier_s, "interrupted" in read.memory) == (0, False)
 
 
 def test_a_pod_seen_running_and_then_failed_is_one_failed_run():
