@@ -41,7 +41,8 @@ def only_pod(rig):
 
 
 def test_a_gated_job_is_held_steered_and_moved_and_uses_no_retry(plane, rig):
-    submit(rig, max_wait_s=2700)
+    # The hold ends on a five-minute step of the real clock, and must last 4 minutes wherever that falls.
+    submit(rig, max_wait_s=3600)
     rig.run(minutes=4)
     held = only_pod(rig)
     assert (held["spec"]["schedulingGates"], rig.machines()) == ([GATE], [])
@@ -55,7 +56,7 @@ def test_a_gated_job_is_held_steered_and_moved_and_uses_no_retry(plane, rig):
     rig.run(minutes=90, until=lambda: rig.actions(ActionKind.MOVE))
     assert len(rig.usable("spot")) == 1
     rig.run(minutes=3)  # longer than the idle time
-    wait_for(lambda: plane.all("Pod", fieldSelector="spec.nodeName="), "the Job's next pod")
+    wait_for(lambda: plane.all("Pod").keys() - {held["metadata"]["name"]}, "the Job's next pod")
     rig.run(minutes=15, until=lambda: rig.phases() == ["Running"] and not rig.machines("dear"))
     spec = only_pod(rig)["spec"]
     assert ([spec["nodeName"]], spec["nodeSelector"]) == (rig.usable("spot"), {SPOT: "spot"})
