@@ -13,7 +13,7 @@ MAX_WAIT_S = 366 * 24 * 3600
 # A wait of 0 also keeps the default of its group or team from applying.
 STARTS_AT_ONCE = Flexibility(max_wait_s=0)
 _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
-_TIME_WITH_OFFSET = re.compile(r"2[0-9]{3}-[0-9-]{5}[T ][0-9:.]{5,18}(Z|[+-][0-9:]{5})")
+_TIME_WITH_OFFSET = re.compile(r"2[0-9]{3}-[0-9-]{5}[T ][0-9:.]{5,18}(Z|[+-][0-9]{2}:?[0-9]{2})")
 _MAX_SHOWN_LENGTH = 40
 
 

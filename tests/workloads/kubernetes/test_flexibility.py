@@ -67,3 +67,8 @@ def test_without_an_affinity_regular_is_said_by_a_pool_that_the_job_allows() -> 
 def test_a_destination_never_contradicts_the_job(destination: Destination, own: Constraints) -> None:
     with pytest.raises(ContradictionError):
         narrowing_to(destination, own, equalities_only=True)
+
+
+def test_a_deadlines_offset_may_lack_its_colon_as_it_does_from_the_date_command():
+    written = ("2027-03-01T10:30:00+0130", "2027-03-01T09:00:00Z")
+    assert read_flexibility({"poolcast/deadline": written[0]}) == read_flexibility({"poolcast/deadline": written[1]})
