@@ -7,7 +7,7 @@ import pytest
 from scaling.cli.main import main
 from tests.aks.test_prices import page, serve
 from tests.aks.test_refresh import price
-from tests.builders import A100
+from tests.builders import A100, RESOURCE_ID
 from tests.components import ROOT
 
 V100 = "Standard_NC6s_v3"
@@ -126,3 +126,14 @@ def test_a_plan_is_at_the_prices_of_its_nodes_region(run, tmp_path, region, figu
     assert figure in next(each["reason"] for each in document["start"] if each["vm_size"] == A100)
     assert caveat in text.splitlines()[0] if caveat else document["price_caveat"] is None
     assert f"its nodes are in {region}" in run(*words, "--region", "westus", exits=2)
+
+
+def test_check_prices_a_minimum_at_what_was_fetched_or_says_whose_price_it_is(run, server, tmp_path):
+    group = {"pools": ["gpu"], "vm_sizes": [A100], "min_nodes": 1, "max_nodes": 2, "max_spend_per_hour": 1}
+    cluster = {"resource_id": RESOURCE_ID, "groups": {"gpu": group}}
+    (tmp_path / "poolcast.yaml").write_text(json.dumps({"clusters": {"main": cluster}}))
+    server.replies.append(page([quote(A100, 5)]))
+    run("prices", "westeurope")
+    words = "check", "poolcast.yaml", "--pools", EXAMPLE / "pools.json"
+    assert "costs $5.00 an hour, and" in run(*words, "--region", "westeurope")
+    assert "costs $3.67 an hour (eastus2's price)" in run(*words)

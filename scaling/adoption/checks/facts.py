@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from catalog.sizes import BUILTIN_REGION, Catalog, builtin_catalog, normalise_region
+from catalog.sizes import Catalog, builtin_catalog, normalise_region
 from scaling.adoption.access import Access, described
 from scaling.adoption.arm import Arm, ArmError
 from scaling.adoption.autoscaler import current_range, saved_range
@@ -16,6 +16,7 @@ from scaling.aks.documents import PoolReading, read_pool
 from scaling.aks.refresh import refreshed_catalog
 from scaling.aks.usages import read_usages
 from scaling.config.clusters import Cluster
+from scaling.config.fetched_prices import local_catalog
 from scaling.config.files import read_json
 from scaling.model.nodes import CordonState
 from scaling.simulation.pool_list import read_pool_documents
@@ -53,7 +54,7 @@ class Facts:
 
 
 def facts_from_files(cluster: Cluster, *, pools: Path | None, dump: Path | None, region: str | None) -> Facts:
-    facts = Facts(catalog=builtin_catalog(region or BUILTIN_REGION), knows_region=bool(region))
+    facts = Facts(catalog=local_catalog(region or None), knows_region=bool(region))
     if pools:
         _take_pools(facts, {pool["name"]: pool for pool in read_pool_documents(pools)})
     if dump:
@@ -132,7 +133,7 @@ def _take_pools(facts: Facts, pools: dict[str, Document]) -> None:
 
 
 def _read_compute(facts: Facts, access: Access, region: str) -> None:
-    facts.catalog, facts.knows_region = builtin_catalog(region), True
+    facts.catalog, facts.knows_region = local_catalog(region), True
     try:
         facts.catalog = refreshed_catalog(facts.catalog, access.aks.list_skus(region), None, facts.catalog.priced_on)
     except AksError as error:
