@@ -30,7 +30,7 @@ from scaling.planner.wording import some_of
 from scaling.workloads.kubernetes.bookings import book, selecting, without_arrived
 from scaling.workloads.kubernetes.destinations import SPOT_LABEL
 from scaling.workloads.kubernetes.documents import Template
-from scaling.workloads.kubernetes.flexibility import STARTS_AT_ONCE, read_flexibility
+from scaling.workloads.kubernetes.flexibility import MOVABLE, STARTS_AT_ONCE, read_flexibility
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload, PodSet
 from scaling.workloads.kubernetes.kueue_moves import KueueMoves, lasting_objection
@@ -175,6 +175,8 @@ class KueueDemand:
             self._book(workload, jobs, pods)
         if status.is_true("Admitted") and all(job.flexibility.movable for job in jobs.values()):
             return self._offer_to_move(workload, next(iter(jobs.values())), running)
+        if MOVABLE in workload.metadata.annotations:
+            self._moves.forbid(running)
         return Standing(workload, Stage.ADMITTED)
 
     def _jobs(self, workload: KueueWorkload, pods: Sequence[Pod]) -> dict[str, Job] | str:

@@ -47,6 +47,14 @@ class KueueMoves:
                     )
         return objection
 
+    def forbid(self, running: Sequence[Pod]) -> None:
+        """For a Workload that overrules what its pods say. Our gate would otherwise move them one by one."""
+        for pod in running:
+            room = self._rooms[pod.node]
+            for position, job in enumerate(room.running):
+                if job.id == pod.id:
+                    room.running[position] = replace(job, flexibility=replace(job.flexibility, movable=False))
+
     def _objections(
         self, workload: KueueWorkload, template: Template, job: Job, running: Sequence[Pod]
     ) -> Iterator[str]:

@@ -280,6 +280,14 @@ def test_one_that_does_not_say_that_it_is_movable_is_not_offered():
     assert job.steering is None
 
 
+def test_a_workload_that_says_that_it_is_not_movable_overrules_its_pods():
+    made = workload(check_state(state="Ready"), pods=MOVABLE, conditions=["Admitted", "PodsReady"])
+    made["metadata"]["annotations"] = {"poolcast/movable": "false"}
+    marks = ITS_POD["annotations"] | {"poolcast/movable": "true"}
+    (job,) = running_movable(made, bound("p0", "n", **ITS_POD | {"annotations": marks}))
+    assert not job.flexibility.movable
+
+
 def test_it_is_not_moved_if_its_cluster_queue_was_not_read():
     made = workload(check_state(state="Ready"), pods=MOVABLE, conditions=["Admitted", "PodsReady"])
     (job,) = running_movable(changed(made, "status", "admission", "clusterQueue", to="unread"))
