@@ -25,11 +25,9 @@ class PlacementMarks:
     has_annotations: bool
     tracking: Tracking
     termination_grace_s: int
-    # The mark that forbids evicting it.
-    protected_by: str | None
 
 
-def placement_marks(document: PodDocument, marks: Mapping[str, str], protected_by: str | None) -> PlacementMarks | None:
+def placement_marks(document: PodDocument, marks: Mapping[str, str]) -> PlacementMarks | None:
     metadata, spec = document.metadata, document.spec
     flexibility, problem = read_flexibility(marks)
     is_gated = has_our_gate(spec)
@@ -45,7 +43,6 @@ def placement_marks(document: PodDocument, marks: Mapping[str, str], protected_b
         has_annotations=bool(metadata.annotations),
         tracking=Tracking.of(metadata, marks),
         termination_grace_s=spec.termination_grace_period_seconds,
-        protected_by=protected_by,
     )
 
 

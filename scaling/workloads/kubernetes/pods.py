@@ -185,7 +185,6 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
     scheduled = status.condition("PodScheduled")
     refused = scheduled and scheduled.status == "False" and scheduled.reason in ("Unschedulable", "")
     created_at = metadata.creation_timestamp or now
-    protected_by = protection_of(metadata)
     return Pod(
         namespace=sys.intern(metadata.namespace),
         labels=metadata.labels,
@@ -211,8 +210,8 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         # One that was written by hand has no age, so it cannot be told whether its own scheduler has passed it over.
         scheduler=spec.scheduler_name if metadata.creation_timestamp else DEFAULT_SCHEDULER,
         gated=bool(spec.scheduling_gates and other_gates(spec)),
-        placement=placement_marks(document, marks, protected_by),
-        protected_by=protected_by,
+        placement=placement_marks(document, marks),
+        protected_by=protection_of(metadata),
         is_disrupted=status.is_true("DisruptionTarget") if metadata.deletion_timestamp else False,
         refusal=sys.intern(scheduled.message) if scheduled and refused else None,
         was_tried=bool(scheduled and (refused or scheduled.reason == "SchedulerError")),

@@ -62,8 +62,8 @@ class SteerablePods:
     def objection_to_remaking(self, pod: Pod) -> str | None:
         """Why evicting the pod would lose it, cost it a retry or harm others, if it might."""
         assert pod.placement is not None
-        if pod.placement.protected_by:
-            return f"it is marked {pod.placement.protected_by}"
+        if pod.protected_by:
+            return f"it is marked {pod.protected_by}"
         if pod.needs.blocked_reason:
             return f"it {pod.needs.blocked_reason}"
         if pod.gang and pod.gang.size != 1 and not pod.gang.is_by_default:
