@@ -9,35 +9,30 @@ from pathlib import Path
 from typing import TextIO
 
 from catalog.errors import InputError
-from catalog.sizes import Catalog
 from scaling.cli.arguments import ANY_CONFIG_FILE, CLUSTER_NAME, POOL_LIST, add_json_argument
-from scaling.cli.comparison import compare_trace, on_the_sizes_used, saving_paragraphs
+from scaling.cli.comparison import compare_trace, saving_paragraphs
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import PROMETHEUS_HELP, add_prometheus_arguments, refuse_stray_options
-from scaling.cli.region import add_region_argument, replay_region
+from scaling.cli.region import add_region_argument
+from scaling.cli.replay_scores import scores_document, scores_lead, scores_summary
+from scaling.cli.replay_setting import blamed_on, checkpoint_s_of, outage_pattern_of, setting_of, tuned, workload_of
 from scaling.cli.supposition import add_supposition_arguments, supposition_of
-from scaling.cli.tables import format_table, printable, warn, wrapped
+from scaling.cli.tables import printable, warn
 from scaling.config.auto import AutoSettings
 from scaling.config.configuration import Configuration, read_configuration
-from scaling.config.fetched_prices import local_catalog
-from scaling.config.fields import Duration, Section, validated
 from scaling.config.modes_builtin import AUTO
 from scaling.config.output_files import whole_file
 from scaling.planner.wording import counted
-from scaling.reports.phrases import dollars, minutes, with_caveat
 from scaling.reports.savings.wording import Findings, saving_fields
 from scaling.simulation.cluster import Event
-from scaling.simulation.outages import OutagePattern, with_outages
+from scaling.simulation.outages import OutagePattern
 from scaling.simulation.replay import ReplayOutcome, Scaler, simulate
 from scaling.simulation.saving import with_whole_waits
-from scaling.simulation.setting import AKS_DEFAULT, AKS_SPOT, Setting, as_configured, in_world
-from scaling.simulation.traces import TraceJob, read_trace
-from scaling.simulation.traces.jobs import from_runs
-from scaling.simulation.world import read_world
+from scaling.simulation.setting import AKS_DEFAULT, AKS_SPOT, Setting
+from scaling.simulation.traces import TraceJob
 
 _USUAL_RIVALS = (AKS_DEFAULT, "idle-0", "idle-300", "idle-1800", "idle-7200")
 _SPOT_RIVALS = (AKS_SPOT, "spot-idle-300")
-_COLUMNS = ("POLICY", "COST", "OVERHEAD", "BOOTING", "IDLE", "UNUSED", "MEAN WAIT", "P95 WAIT")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -162,10 +157,10 @@ def run(arguments: argparse.Namespace) -> int:
     names = list(dict.fromkeys([*names, *(_USUAL_RIVALS if arguments.compare else ())]))
     if arguments.events and len(names) > 1:
         raise InputError("--events: logs one run; give one --policy, and no --compare")
-    origin, jobs, configuration, catalog = _workload(arguments)
+    origin, jobs, configuration, catalog = workload_of(arguments)
     jobs = supposition_of(arguments).applied(jobs)
-    setting = _setting(arguments, configuration, catalog, jobs)
-    with _blamed_on(origin):
+    setting = setting_of(arguments, configuration, catalog, jobs)
+    with blamed_on(origin):
         jobs = setting.bound(jobs, lambda text: warn(f"{origin}: {text}"))
     if arguments.compare and setting.world.has_spot:
         names = list(dict.fromkeys([*names, *_SPOT_RIVALS]))
@@ -176,12 +171,12 @@ def run(arguments: argparse.Namespace) -> int:
     _say_written(arguments.compare)
     if arguments.json:
         saving = saving_fields(findings.comparison) if findings else {}
-        print(json.dumps(_document(outcomes) | saving | {"price_caveat": setting.price_caveat}, indent=2))
+        print(json.dumps(scores_document(outcomes) | saving | {"price_caveat": setting.price_caveat}, indent=2))
     elif findings:
         whole = {name: with_whole_waits(outcome) for name, outcome in outcomes.items()}
-        print(*saving_paragraphs(findings), _summary(whole), sep="\n\n")
+        print(*saving_paragraphs(findings), scores_summary(whole), sep="\n\n")
     else:
-        print(_lead(outcomes, setting.price_caveat), _summary(outcomes), sep="\n\n")
+        print(scores_lead(outcomes, setting.price_caveat), scores_summary(outcomes), sep="\n\n")
     return 0
 
 
@@ -204,8 +199,8 @@ def _replay_the_past(arguments: argparse.Namespace, names: Sequence[str]) -> int
     from scaling.reports.savings.page import savings_page
     from scaling.simulation.prometheus.replays import Spot
 
-    configuration = _tuned(read_configuration(arguments.config) if arguments.config else Configuration(), arguments)
-    spot = Spot(_outage_pattern(arguments) or OutagePattern(), _checkpoint_s(arguments))
+    configuration = tuned(read_configuration(arguments.config) if arguments.config else Configuration(), arguments)
+    spot = Spot(outage_pattern_of(arguments) or OutagePattern(), checkpoint_s_of(arguments))
     with _written(arguments.compare) as page:
         found = savings.find_savings(arguments, configuration, names, spot)
         findings = found.findings()
@@ -213,97 +208,11 @@ def _replay_the_past(arguments: argparse.Namespace, names: Sequence[str]) -> int
             page.write(savings_page(findings))
     _say_written(arguments.compare)
     if arguments.json:
-        scores = _document({name: found.replays.under(name).total for name in names})
+        scores = scores_document({name: found.replays.under(name).total for name in names})
         print(json.dumps(scores | savings.document(found), indent=2))
     else:
         print(savings.summary(findings))
     return 0
-
-
-def _workload(arguments: argparse.Namespace) -> tuple[str, list[TraceJob], Configuration, Catalog]:
-    configuration = read_configuration(arguments.config) if arguments.config else None
-    if not arguments.history:
-        configuration = configuration or Configuration()
-        catalog = local_catalog(replay_region(arguments, configuration))
-        return str(arguments.trace), read_trace(arguments.trace, warn), configuration, catalog
-    # Only stored history needs the Azure SDKs, which are slow to load.
-    from scaling.cli.connection import connected
-    from scaling.reports.view import look_at
-    from scaling.runtime.catalogs import stored_catalog
-    from scaling.store.runs import Runs
-
-    with connected(arguments) as app:
-        published = app.configuration()
-        cluster = published.cluster_named(arguments.cluster)
-        jobs = from_runs(Runs(app.storage.tables, cluster).read())
-        stored = stored_catalog(app.storage.blobs, cluster)
-        inventory = look_at(app, cluster).state.pools.inventory
-    if not jobs:
-        raise InputError(f"the history of {cluster} holds no job that ran")
-    configuration = configuration or on_the_sizes_used(published, cluster, jobs)
-    # The app's own catalog has the prices that its meter goes by.
-    region = inventory.region if inventory and not arguments.region else replay_region(arguments, configuration)
-    catalog = stored if stored and stored.region == region else local_catalog(region)
-    return f"the history of {cluster}", jobs, configuration, catalog
-
-
-def _tuned(configuration: Configuration, arguments: argparse.Namespace) -> Configuration:
-    for flag, key, value in (
-        ("--wait-worth", "wait_worth", arguments.wait_worth),
-        ("--wait-price", "wait_price_per_hour", arguments.wait_price),
-    ):
-        if value is not None:
-            # A configured price would override `--wait-worth`.
-            settings = configuration.auto.model_dump() | {"wait_price_per_hour": None, key: value}
-            configuration = configuration.model_copy(update={"auto": validated(AutoSettings, settings, flag)})
-    return configuration
-
-
-def _setting(
-    arguments: argparse.Namespace, configuration: Configuration, catalog: Catalog, jobs: Sequence[TraceJob]
-) -> Setting:
-    configuration = _tuned(configuration, arguments)
-    world = read_world(arguments.world) if arguments.world else None
-    outages, checkpoint_s = _outage_pattern(arguments), _checkpoint_s(arguments)
-    pools = []
-    if arguments.pools:
-        from scaling.simulation.pool_list import read_pool_list
-
-        pools = [reading.pool for reading in read_pool_list(arguments.pools, catalog)]
-    with _blamed_on(arguments.world or arguments.config or arguments.trace or "the configuration"):
-        if world:
-            if arguments.spot and not world.has_spot:
-                raise InputError("--spot needs a size with a spot_price_per_hour")
-            world = world.model_copy(update={"checkpoint_s": checkpoint_s or world.checkpoint_s})
-            if not supposition_of(arguments).is_empty:
-                world = world.model_copy(update={"gates_flexible_jobs": True})
-            return in_world(with_outages(world, outages) if outages else world, configuration)
-        named = configuration.clusters or arguments.cluster
-        cluster = configuration.clusters[configuration.cluster_named(arguments.cluster)] if named else None
-        return as_configured(
-            configuration,
-            cluster,
-            pools,
-            jobs,
-            catalog=catalog,
-            allow_spot=arguments.spot,
-            outages=outages,
-            checkpoint_s=checkpoint_s,
-        )
-
-
-def _outage_pattern(arguments: argparse.Namespace) -> OutagePattern | None:
-    pairs = [each.partition("=") for listed in arguments.outages or () for each in listed.split(",")]
-    return validated(OutagePattern, {key.strip(): value for key, _, value in pairs}, "--outages") if pairs else None
-
-
-class _Checkpoint(Section):
-    interval: Duration
-
-
-def _checkpoint_s(arguments: argparse.Namespace) -> float | None:
-    checkpoint = validated(_Checkpoint, {"interval": arguments.checkpoint or 0}, "--checkpoint")
-    return checkpoint.interval.total_seconds() or None
 
 
 def _replay(
@@ -318,14 +227,6 @@ def _replay(
             return simulate(jobs, setting.world, scaler, log=log, progress=lambda share: show(name, share))
     except InputError as error:
         raise InputError(printable(f"{origin}: under {name}, {error}")) from None
-
-
-@contextmanager
-def _blamed_on(origin: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
 
 
 def _refuse_overwriting_inputs(arguments: argparse.Namespace) -> None:
@@ -351,58 +252,3 @@ def _written(path: Path | None) -> Iterator[TextIO | None]:
 def _say_written(page: Path | None) -> None:
     if page:
         print(f"wrote {printable(str(page))}", file=sys.stderr)
-
-
-def _document(outcomes: dict[str, ReplayOutcome]) -> dict[str, object]:
-    """The first policy's scores, and those of all if there are several."""
-    scores = [{"policy": name, **_scores(outcome)} for name, outcome in outcomes.items()]
-    return {**scores[0], **({"policies": scores} if len(scores) > 1 else {})}
-
-
-def _scores(outcome: ReplayOutcome) -> dict[str, float]:
-    fields = ["cost", "floor", "overspend", "mean_wait_s", "p95_wait_s"]
-    fields += ["transit", "idle", "stranded", "jobs", "lost", "refusals", "jobs_evicted", "moves"]
-    scores = {field: round(getattr(outcome, field), 2) for field in fields}
-    if outcome.late_share is not None:
-        scores["late_share"] = round(outcome.late_share, 4)
-        scores["mean_allowed_wait_s"] = round(outcome.mean_allowed_wait_s, 2)
-    return scores
-
-
-def _lead(outcomes: dict[str, ReplayOutcome], price_caveat: str | None) -> str:
-    policy, first = next(iter(outcomes.items()))
-    lead = (
-        f"Simulated: under {policy}, {counted(first.jobs, 'job')} would cost {dollars(first.cost)}, with a mean wait "
-        f"of {minutes(first.mean_wait_s)}. `--compare` sets that against the cluster autoscaler."
-    )
-    return wrapped(with_caveat(lead, price_caveat))
-
-
-def _summary(outcomes: dict[str, ReplayOutcome]) -> str:
-    first, lines = next(iter(outcomes.values())), []
-    for name, each in outcomes.items():
-        if each.refusals or each.jobs_evicted:
-            lost = f"{counted(each.jobs_evicted, 'eviction')} of a job undid work worth {dollars(each.lost)}"
-            lines.append(wrapped(f"{name}: {counted(each.refusals, 'request')} refused; {lost}.", rest="  "))
-        if each.late_share is not None and each.mean_allowed_wait_s:
-            left_out = f"the mean wait leaves out {minutes(each.mean_allowed_wait_s)} that jobs allowed"
-            lines.append(
-                wrapped(f"{name}: {left_out}; {each.late_share:.1%} of those that allow a wait were late.", rest="  ")
-            )
-        if each.moves:
-            lines.append(f"{name}: {counted(each.moves, 'move')} of a job to a cheaper node.")
-    rows = [
-        (
-            name,
-            *map(dollars, (each.cost, each.overspend, each.transit, each.idle, each.stranded)),
-            *map(minutes, (each.mean_wait_s, each.p95_wait_s)),
-        )
-        for name, each in outcomes.items()
-    ]
-    key = (
-        f"What the jobs themselves requested is worth {dollars(first.floor)} at the best prices. OVERHEAD is the rest "
-        "of the cost: nodes starting or being deleted (BOOTING), empty nodes (IDLE), and spare room or a higher price "
-        "on busy nodes (UNUSED)."
-    )
-    paragraphs = ["\n".join(lines), format_table(_COLUMNS, rows, right=_COLUMNS[1:]), wrapped(key)]
-    return "\n\n".join(filter(None, paragraphs))
