@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from scaling.cli.tables import format_table, wrapped
+from scaling.config.clusters import Team
 from scaling.config.configuration import Configuration
+from scaling.config.groups import Group
 from scaling.planner.wording import counted
-from scaling.reports.phrases import with_caveat
+from scaling.reports.phrases import listed, with_caveat
 from scaling.reports.savings.wording import Findings, Table
 from scaling.simulation.replay import ReplayOutcome
 from scaling.simulation.saving import (
@@ -32,8 +34,7 @@ def compare_trace(
 ) -> Findings:
     """`outcomes` are those that have been replayed already. The first is the policy to compare."""
     given = levers_of(jobs) | ({SPOT} if setting.world.has_spot else set())
-    groups, teams = setting.cluster.groups.values(), setting.cluster.teams.values()
-    if any(group.default_max_wait for group in groups) or any(team.default_max_wait for team in teams):
+    if _default_waits(setting):
         given |= {WAITING}
 
     def replay(policy: str, levers: Levers) -> ReplayOutcome:
@@ -47,7 +48,9 @@ def compare_trace(
     compared = policy, autoscaler_with(given)
     return Findings(
         scope=f"{counted(len(jobs), 'job')} of {origin}, replayed in a simulated cluster. Every figure is simulated.",
+        span_s=max(job.submit_s + job.runtime_s for job in jobs) - min(job.submit_s for job in jobs),
         comparison=compare(replay, policy, given=given),
+        allowed=_allowed(setting, jobs),
         others={name: with_whole_waits(outcomes[name]) for name in outcomes if name not in compared},
         price_caveat=setting.price_caveat,
         notes=_assumptions(setting, jobs),
@@ -67,6 +70,28 @@ def on_the_sizes_used(configuration: Configuration, name: str, jobs: Sequence[Tr
     return configuration.model_copy(update={"clusters": {name: cluster.model_copy(update={"groups": groups})}})
 
 
+def _default_waits(setting: Setting) -> list[float]:
+    owners: list[Group | Team] = [*setting.cluster.groups.values(), *setting.cluster.teams.values()]
+    return [owner.default_max_wait.total_seconds() for owner in owners if owner.default_max_wait]
+
+
+def _allowed(setting: Setting, jobs: Sequence[TraceJob]) -> str | None:
+    """As in "all jobs wait up to 240 min and 12 of 471 jobs move"."""
+
+    def some(count: int) -> str:
+        return "all jobs" if count == len(jobs) else f"{count:,} of {len(jobs):,} jobs"
+
+    clauses = []
+    own, defaults = [job.max_wait_s for job in jobs if job.max_wait_s], _default_waits(setting)
+    if own or defaults:
+        # Only the planner knows which jobs a default reaches.
+        who = "jobs" if defaults else some(len(own))
+        clauses.append(f"{who} wait up to {max(own + defaults) / 60:,.0f} min")
+    if movable := sum(job.movable for job in jobs):
+        clauses.append(f"{some(movable)} move")
+    return listed(clauses) or None
+
+
 def _without_default_waits(setting: Setting) -> Setting:
     cluster, no_wait = setting.cluster, {"default_max_wait": None}
     groups = {name: group.model_copy(update=no_wait) for name, group in cluster.groups.items()}
@@ -76,7 +101,7 @@ def _without_default_waits(setting: Setting) -> Setting:
 
 def _assumptions(setting: Setting, jobs: Sequence[TraceJob]) -> list[str]:
     world = setting.world
-    notes = ["A trace has no recorded bill to check the simulation against. `--prometheus` has one."]
+    notes = ["A trace has no recorded bill to check the simulation against. `poolcast replay --prometheus` has one."]
     if world.outages:
         notes.append("Zones run out of VMs at assumed times, which are the same for every policy.")
     else:
@@ -84,10 +109,8 @@ def _assumptions(setting: Setting, jobs: Sequence[TraceJob]) -> list[str]:
     if world.has_spot:
         kept = f"loses up to {world.checkpoint_s / 60:g} min of work" if world.checkpoint_s else "starts over"
         notes.append(f"Jobs tolerate spot, and one that is evicted {kept}.")
-    if waits := [job.max_wait_s for job in jobs if job.max_wait_s]:
-        notes.append(f"{counted(len(waits), 'job')} may wait, for up to {max(waits) / 60:,.0f} min.")
-    if movable := sum(job.movable for job in jobs):
-        notes.append(f"{counted(movable, 'job')} may be moved, and a moved job keeps its progress.")
+    if any(job.movable for job in jobs):
+        notes.append("A moved job keeps its progress.")
     return notes
 
 

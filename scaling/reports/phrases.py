@@ -18,6 +18,11 @@ def seconds(amount: float) -> str:
     return lasting(timedelta(seconds=max(amount, 0)))
 
 
+def span(amount_s: float) -> str:
+    """For a period that may last days."""
+    return f"{amount_s / 86400:.1f} days" if amount_s > 2 * 86400 else seconds(amount_s)
+
+
 def minutes(amount_s: float) -> str:
     """To a tenth, for waits that are compared."""
     return f"{amount_s / 60:,.1f} min"

@@ -59,6 +59,14 @@ def test_a_browser_draws_every_chart_with_no_network_and_names_stay_text(rig, tm
     assert not [tag for tag, attributes in page.elements if attributes.get("id") == "injected" or "src" in attributes]
 
 
+def test_shares_of_forecasts_are_shown_only_for_enough_jobs(rig, monkeypatch):
+    text = Page(report(rig)).text
+    assert "Jobs forecast Median error 2 " in text
+    assert "80% range" not in text
+    monkeypatch.setattr("scaling.reports.operations.figures.MIN_RUNS_FOR_SHARES", 2)
+    assert re.search(r"Within the 80% range 2 \d+ \w+ 100% \d+%", Page(report(rig)).text)
+
+
 def test_a_label_is_drawn_as_it_was_written(tmp_path):
     name = '</script><a href="x">b</a><b>&amp;'
     figure = dollar_bars([name], [("part", BLUE, [1])], height=200)

@@ -198,8 +198,25 @@ def test_with_spot_the_saving_is_against_the_autoscaler_on_spot_and_spots_own_pa
 def test_the_wait_that_jobs_allow_is_shown_for_every_policy_as_the_price_of_the_saving(replay, tmp_path):
     out = replay([("a", 0, HOUR, 4, "", "")], "--suppose-max-wait", "4h", "--suppose-movable")
     for text in (out, Page((tmp_path / "replay.html").read_text(encoding="utf-8")).text):
-        assert "with jobs that may wait and jobs that may move" in text
+        assert "That rests on letting all jobs wait up to 240 min and all jobs move;" in text
         assert " 0.0 min" not in text
+
+
+@pytest.mark.parametrize(
+    ("group", "who_waits"),
+    [({}, "3 of 4 jobs wait up to 240 min"), ({"default_max_wait": "5h"}, "jobs wait up to 300 min")],
+)
+def test_the_headline_gives_the_period_what_jobs_allow_and_the_saving_without_that(replay, group, who_waits):
+    rows = [(job, HOUR, 1200, 7, 4 * HOUR, "") for job in "abc"] + [("d", 4 * HOUR, HOUR, 7, "", "true")]
+    allowing_nothing = replay([(*row[:4], "", "") for row in rows])
+    assert "rests on" not in allowing_nothing
+    scaling_alone = re.match(r"Poolcast would cost (.*?) than", allowing_nothing)[1]
+    headline = replay(rows, **group).partition(" Jobs would wait")[0]
+    assert not headline.startswith(f"Poolcast would cost {scaling_alone}")
+    assert headline.endswith(
+        f"for 4.0 h of jobs. That rests on letting {who_waits} and 1 of 4 jobs move; "
+        f"otherwise it would cost {scaling_alone}."
+    )
 
 
 def test_stored_history_is_replayed_only_on_sizes_that_were_used():
@@ -215,6 +232,7 @@ def test_the_savings_page_reads_alone(replay, tmp_path):
     assert re.search(r"Poolcast would cost \$[\d.]+ \([\d.]+%\) less than the cluster autoscaler", text)
     assert "Cluster autoscaler A model of AKS's built-in autoscaler" in text
     assert not re.search(r"\d (s|h)\b", text)
+    assert "poolcast replay --prometheus has one" in text
     assert "add --spot" in text.rpartition("What to try next")[2]
 
 
@@ -250,6 +268,15 @@ def test_where_poolcast_changes_nothing_the_report_shows_about_no_saving(cluster
     shares = [float(share) for share in re.findall(r"([\d.]+)%", section)]
     assert shares
     assert max(shares) < 2
+
+
+def test_the_report_says_what_its_saving_leaves_out_and_that_waits_are_not_checked(tmp_path):
+    rig = gpu_cluster()
+    run_job(rig, minutes=30)
+    section = reported(rig, tmp_path).partition("Against the cluster autoscaler")[2].partition("Demand against")[0]
+    headline, _, rest = section.partition("Bill Mean wait")
+    assert re.search(r"for 3\d min of jobs\..* holding or moving it for cheaper ones, are not counted", headline)
+    assert "Waits are not checked, and recorded ones can be longer" in rest
 
 
 def test_the_report_claims_nothing_where_the_replay_misses_much_of_the_bill(tmp_path):

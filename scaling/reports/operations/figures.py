@@ -13,6 +13,8 @@ from scaling.model.records import Attempt, Status
 from scaling.reports.operations.hindsight import Prediction
 
 ALL_JOBS = "All jobs"
+# With fewer runs, a share of them is mostly chance.
+MIN_RUNS_FOR_SHARES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,10 @@ class Accuracy:
     median_error_s: float
     share_within_twice: float
     share_within_range: float
+
+    @property
+    def has_enough_runs(self) -> bool:
+        return self.runs >= MIN_RUNS_FOR_SHARES
 
 
 def waits(runs: Iterable[JobRun]) -> list[Wait]:

@@ -79,7 +79,8 @@ def compare_period(view: ClusterView, records: Records) -> Findings | None:
             jobs[stay.kind].append(_trace_job(stay, number, start))
     if not jobs:
         return None
-    replays = _Replays(view, records, jobs, (view.now - start).total_seconds())
+    span_s = (view.now - start).total_seconds()
+    replays = _Replays(view, records, jobs, span_s)
 
     # In a dry run, something else scaled the cluster.
     replayed: dict[str, float] = defaultdict(float)
@@ -92,9 +93,11 @@ def compare_period(view: ClusterView, records: Records) -> Findings | None:
     }
     count = sum(not job.service for alike in jobs.values() for job in alike)
     return Findings(
-        scope=f"{counted(count, 'job')} since {start:%Y-%m-%d %H:%M}, replayed under each autoscaler. Each stays "
-        "on the VM size and priority that it ran on, so what Poolcast gained by choosing those is not counted.",
+        scope=f"{counted(count, 'job')} since {start:%Y-%m-%d %H:%M}, replayed under each autoscaler.",
+        span_s=span_s,
         comparison=compare(replays.total, AUTO, checks=checks),
+        not_counted="Each job keeps the VM size and priority that it ran on, so gains from choosing those, or from "
+        "holding or moving it for cheaper ones, are not counted.",
         price_caveat=view.price_caveat,
         remedies=[
             "A replay starts from an empty cluster, and lacks past services, scheduled minimums and jobs that named no "

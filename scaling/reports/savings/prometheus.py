@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from catalog.prices import price_caveat
 from scaling.planner.wording import counted
-from scaling.reports.phrases import dollars, minutes, seconds
+from scaling.reports.phrases import dollars, minutes, seconds, span
 from scaling.reports.savings.wording import Findings, Table, policy_title
 from scaling.simulation.prometheus.groups import PastGroup
 from scaling.simulation.prometheus.past import Past
@@ -37,6 +37,7 @@ class PastComparison:
     def findings(self) -> Findings:
         return Findings(
             scope=f"{self.scope}. Every figure but what you paid is simulated.",
+            span_s=self.past.end_s - self.past.start_s,
             comparison=self.comparison,
             recorded=self.replays.recorded.total,
             others={policy: self.replays.under(policy).total for policy in self.policies[1:]},
@@ -104,11 +105,11 @@ class PastComparison:
     def _of_the_period(self) -> Iterator[str]:
         past = self.past
         if (late_s := past.start_s - self.since_s) > 10 * past.scrape_s:
-            yield f"The series begin {_lasting(late_s)} into the period that was asked for."
+            yield f"The series begin {span(late_s)} into the period that was asked for."
         if (early_s := self.until_s - past.end_s) > 10 * past.scrape_s:
-            yield f"The series end {_lasting(early_s)} ago."
+            yield f"The series end {span(early_s)} ago."
         if past.gaps:
-            missed = _lasting(sum(end - start for start, end in past.gaps))
+            missed = span(sum(end - start for start, end in past.gaps))
             yield (
                 f"Nothing was scraped for {missed}, in {counted(len(past.gaps), 'gap')}. A node or pod that is there "
                 "on both sides of a gap is taken to have been there all through."
@@ -183,7 +184,3 @@ class PastComparison:
                 f"Spot is assumed to run out in a zone for {spot.outages.spot_down:.0%} of the time. Jobs "
                 f"tolerate spot and {kept} if evicted; services stay on regular nodes."
             )
-
-
-def _lasting(amount_s: float) -> str:
-    return f"{amount_s / 86400:.1f} days" if amount_s > 2 * 86400 else seconds(amount_s)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scaling.config.modes_builtin import AUTO
 from scaling.planner.wording import counted, some_of
-from scaling.reports.phrases import dollars, listed, minutes
+from scaling.reports.phrases import dollars, listed, minutes, span
 from scaling.simulation.replay import ReplayOutcome
 from scaling.simulation.saving import LEVERS, SPOT, TOLERATED_ERROR, Change, Comparison, Levers, Step
 
@@ -25,7 +25,13 @@ class Table(NamedTuple):
 class Findings:
     # Which jobs, where and when, and what is simulated.
     scope: str
+    # The length of the period that the jobs are from.
+    span_s: float
     comparison: Comparison
+    # Which jobs may wait or move, as it reads after "letting". It is set whenever either lever is given.
+    allowed: str | None = None
+    # A sentence on the gains that this way of replaying cannot show.
+    not_counted: str | None = None
     recorded: ReplayOutcome | None = None
     # Further policies that were asked for, by name.
     others: Mapping[str, ReplayOutcome] = field(default_factory=dict)
@@ -49,12 +55,17 @@ class Findings:
         if saving is None:
             return f"No saving is claimed, since the simulation does not reproduce your bill. {self._misfit()}"
         before, after = saving.before, saving.after
-        conditions = f", with {_conditions(self.comparison.given)}" if self.comparison.given else ""
-        return (
+        shared = Levers(lever for lever in self.comparison.given if lever.is_shared)
+        conditions = f", with {_conditions(shared)}" if shared else ""
+        sentences = (
             f"{self.title} would cost {difference(saving)} than the cluster autoscaler on the same pools and "
-            f"prices{conditions}: {dollars(after.cost)} against {dollars(before.cost)}. Jobs would wait "
-            f"{minutes(after.mean_wait_s)} on average, against {minutes(before.mean_wait_s)}."
+            f"prices{conditions}: {dollars(after.cost)} against {dollars(before.cost)}, for {span(self.span_s)} "
+            "of jobs.",
+            self._rests_on(),
+            f"Jobs would wait {minutes(after.mean_wait_s)} on average, against {minutes(before.mean_wait_s)}.",
+            self.not_counted,
         )
+        return " ".join(filter(None, sentences))
 
     @property
     def trust(self) -> str:
@@ -64,7 +75,8 @@ class Findings:
         recorded, replayed = self._bills()
         return (
             f"As a check, the simulation of what really ran comes to {dollars(replayed)}, and the recorded bill is "
-            f"{dollars(recorded)}."
+            f"{dollars(recorded)}. Waits are not checked, and recorded ones can be longer: a replay meets no quota "
+            "or full zone."
         )
 
     @property
@@ -136,6 +148,12 @@ class Findings:
             "To see what Poolcast would do on your cluster, without changing it, deploy it with `dry_run: true` and "
             "read `poolcast report`."
         )
+
+    def _rests_on(self) -> str | None:
+        if not self.allowed:
+            return None
+        scaling_alone = next(step.change for step in self.comparison.steps if step.lever is None)
+        return f"That rests on letting {self.allowed}; otherwise it would cost {difference(scaling_alone)}."
 
     def _meaning(self, step: Step) -> str:
         before, after = step.change.before, step.change.after
