@@ -31,6 +31,8 @@ def test_the_promises_hold_over_random_histories(first):
     [
         pytest.param(7221, id="an upgrade overtakes a scale-up and fails between two readings"),
         pytest.param(143, id="an upgrade fails a scale-up whose machine is billed"),
+        pytest.param(1956, id="an upgrade fails a scale-up without saying why, and its machine is billed"),
+        pytest.param(2323, id="a job's end is heard after that of the next job on its node"),
         pytest.param(6803, id="a dear node sits out a fixed idle time while a job waits"),
     ],
 )

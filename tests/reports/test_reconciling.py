@@ -97,9 +97,9 @@ def test_a_term_that_has_ended_leaves_nothing_more_unused():
 
 
 @pytest.mark.parametrize("top", [{}, RESERVED])
-@pytest.mark.parametrize(("lists_failed_machines", "nodes"), [(False, 1), (False, 6), (True, 1)])
-def test_a_refused_request_costs_nothing(top, lists_failed_machines, nodes):
-    rig = Rig(GROUPS, top=top, quirks=Quirks(lists_failed_machines=lists_failed_machines))
+@pytest.mark.parametrize("nodes", [1, 6])
+def test_a_refused_request_costs_nothing(top, nodes):
+    rig = Rig(GROUPS, top=top)
     rig.tick_every = timedelta(minutes=1)
     rig.add_pool("gpu", A100, zones=["1"])
     rig.aks.set_capacity(A100, "1", 0)
@@ -123,6 +123,53 @@ def test_the_delivered_part_of_a_refused_request_is_paid_for():
     rig.submit("train", gpus=1, count=3)
     rig.run(minutes=6)
     assert cost(rig)["dollars"] == pytest.approx(A100_PRICE / 10, rel=0.02)
+
+
+def refunded(rig):
+    samples = [*Samples(rig.storage.tables, CLUSTER).read(), rig.state.spend.meter.unsampled()]
+    return -sum(sum(each.idle_dollars.values()) for sample in samples for each in sample.corrections)
+
+
+def test_a_listed_machine_is_not_refunded_since_it_cannot_be_told_from_one_that_is_billed():
+    rig = Rig(GROUPS, quirks=Quirks(lists_failed_machines=True))
+    rig.tick_every = timedelta(minutes=1)
+    rig.add_pool("gpu", A100, zones=["1"])
+    rig.aks.set_capacity(A100, "1", 0)
+    rig.submit("train", gpus=1)
+    rig.run(seconds=30)
+    rig.finish("train", "cancelled")
+    rig.run(minutes=10)
+    assert not rig.machines()
+    assert refunded(rig) == 0
+    assert cost(rig)["dollars"] > 0
+
+
+def test_a_refund_leaves_out_an_hour_that_the_reservation_has_paid_for():
+    rig = Rig(GROUPS, top=RESERVED, start=NOW.replace(minute=59, second=40))
+    rig.add_pool("gpu", A100, zones=["1"])
+    rig.aks.set_capacity(A100, "1", 0)
+    rig.submit("train", gpus=1, count=6)
+    rig.run(seconds=30)
+    rig.finish("train", "cancelled")
+    rig.run(minutes=10)
+    later(rig, hours=1)
+    assert refunded(rig) > 0
+    assert sum(rig.state.spend.this_month(rig.now).values()) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_node_is_idle_only_from_the_end_of_its_last_job():
+    rig = Rig(GROUPS)
+    rig.add_pool("gpu", A100, count=1)
+    [node] = rig.usable()
+    start(rig, "first", node, cpus=2)
+    start(rig, "second", node, cpus=2)
+    rig.cycle()
+    rig.skip(seconds=10)
+    rig.finish("first")
+    rig.skip(seconds=30)
+    rig.finish("second")
+    rig.cycle()
+    assert cost(rig)["idle_dollars"] == pytest.approx(0, abs=1e-9)
 
 
 def test_a_short_job_is_charged_what_it_cost():

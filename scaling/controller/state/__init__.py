@@ -105,7 +105,8 @@ class State:
     def meter(self, snapshot: Snapshot, config: ClusterConfig) -> list[JournalEntry]:
         ours = (each for each in self.pools.operations.values() if each.decision_id)
         scale_ups = [each for each in ours if each.kind is ActionKind.SCALE_UP]
-        return self.spend.sync(snapshot, config, is_visible=self.pools.is_billing_visible(config), scale_ups=scale_ups)
+        is_visible = self.pools.is_billing_visible(config)
+        return self.spend.sync(snapshot, config, is_visible=is_visible, scale_ups=scale_ups, listed=self.nodes.machines)
 
     def obey(self, command: Command, config: ClusterConfig) -> Note:
         """Carries out an operator's command, and returns a note for the record."""
@@ -128,7 +129,6 @@ class State:
             match event:
                 case events.ScaleUpFailed():
                     self.capacity.take_failure(event, config.catalog, self.pools.cores_by_quota(config.catalog), now)
-                    self.spend.refusals.take_failure(event.pool.name, event.failure)
                 case events.NodeNeverRegistered():
                     self.capacity.take_failed_registration(event.pool, config.catalog, now)
                 case events.NodesRegistered():

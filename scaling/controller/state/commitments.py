@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from scaling.controller.state.refusals import Refund
 from scaling.model.commitments import HOUR, Commitment, Match, Rental, added_up, by_hour, hour_of, in_force, match
 from scaling.model.usage import Correction, Cover
 
@@ -104,6 +105,10 @@ class Account:
     # The hour in which the state was lost. Settling only the rest of it would apply the commitments to it twice.
     lost_hour: datetime | None = None
 
+    @property
+    def unsettled_since(self) -> datetime:
+        return min([hour_of(self.at), *self.open_hours])
+
     def take(
         self, running: Sequence[Rental], commitments: Sequence[Commitment], others: OtherClusters | None, now: datetime
     ) -> None:
@@ -138,13 +143,14 @@ class Account:
             until = min(until, listing.since)
         return total
 
-    def take_back(self, pool: str, vms: int, commitments: Sequence[Commitment], since: datetime, now: datetime) -> None:
+    def take_back(self, refund: Refund, commitments: Sequence[Commitment], now: datetime) -> None:
         """For VMs that never came. The dollars are the caller's to refund; their use goes when the hour is settled."""
-        rental = next((each._replace(vms=-vms) for each in self.running if each.pool == pool), None)
+        pool, since = refund.pool.name, refund.since
+        rental = next((each._replace(vms=-refund.nodes) for each in self.running if each.pool == pool), None)
         if rental is None:
             return
         self._count_until(now)
-        cover = Cover({rental.group: rental.vms * rental.price_per_hour * self.shares.get(pool, 0)})
+        cover = Cover({rental.group: rental.vms * rental.price_per_hour * refund.covered_share})
         for hour, share in by_hour(since, now):
             if hour in self.open_hours:
                 self.open_hours[hour] = self.open_hours[hour].plus([rental], cover, share)

@@ -1,12 +1,15 @@
-"""Nodes are metered from their request, since Azure bills a boot. This finds those that it then refused."""
+"""Nodes are metered from their request, since Azure bills a boot. This finds those that it then refused.
+
+A machine that AKS has listed is never refunded. It may have run and been billed whatever error its pool shows, since
+that error may be of somebody else's operation.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from scaling.aks.failures import Cause, Failure
 from scaling.aks.operations import NOT_AS_ASKED, Operation
 from scaling.model.nodes import Node
 from scaling.model.pools import Pool
@@ -17,6 +20,7 @@ class Refund(NamedTuple):
     pool: Pool
     nodes: int
     since: datetime
+    covered_share: float
 
 
 @dataclass(slots=True, kw_only=True)
@@ -25,18 +29,12 @@ class _Request:
     pool: Pool
     requested_at: datetime
     metered_since: datetime
-    # All the pool's nodes, as last metered.
-    nodes: int = 0
+    # The nodes that have been metered ever since then without being listed.
+    unlisted: int = 0
+    # The most of their price that commitments have paid, so that no more is refunded than was charged.
+    covered_share: float = 0
     # `None` until it has failed.
     undelivered: int | None = None
-    # AKS lists all its machines although it failed. One of them is surely dead; the others may be billed.
-    is_in_doubt: bool = False
-    # Its error is no refusal, such as that of an upgrade which overtook it. Then none of them need be dead.
-    has_other_error: bool = False
-
-    @property
-    def refused(self) -> int:
-        return 0 if self.is_in_doubt and self.has_other_error else self.undelivered or 0
 
 
 @dataclass(slots=True, kw_only=True)
@@ -49,35 +47,36 @@ class Refusals:
         # Where Azure reported no failure, the missing machines may have come and gone.
         was_refused = outcome.status in (Status.FAILED, Status.LOST) and outcome.error_code != NOT_AS_ASKED
         if request and request.requested_at == attempt.requested_at and was_refused:
-            request.undelivered = 1 if request.is_in_doubt else attempt.nodes - attempt.delivered
-
-    def take_failure(self, pool: str, failure: Failure) -> None:
-        if pool in self.requests and failure.cause is Cause.UNKNOWN:
-            self.requests[pool].has_other_error = True
+            request.undelivered = attempt.nodes - attempt.delivered
 
     def take_doubt(self, pool: str) -> None:
+        """AKS lists all the request's machines, although none of them counts as delivered."""
         if pool in self.requests:
-            self.requests[pool].is_in_doubt = True
+            self.requests[pool].unlisted = 0
 
-    def sync(self, running: Collection[Operation], nodes: Sequence[Node], now: datetime) -> list[Refund]:
-        """`running` are our scale-ups. A refund is due once its nodes are gone."""
+    def sync(
+        self, running: Collection[Operation], unlisted: Iterable[Node], covered: Mapping[str, float], now: datetime
+    ) -> list[Refund]:
+        """`running` are our scale-ups, and `covered` has the shares at which the pools were metered up to now."""
         if not (running or self.requests):
             return []
         scale_ups = {each.pool.name: each.started_at for each in running}
-        counts, doubtful = Counter(node.pool for node in nodes), {node.pool for node in nodes if node.doubtful}
+        counts = Counter(node.pool for node in unlisted)
         refunds, requests = [], {}
         for pool, request in self.requests.items():
-            is_running = scale_ups.get(pool) == request.requested_at
-            if is_running or (request.is_in_doubt and pool in doubtful and pool not in scale_ups):
+            request.covered_share = max(request.covered_share, covered.get(pool, 0))
+            if scale_ups.get(pool) == request.requested_at:
+                request.unlisted = min(request.unlisted, counts[pool])
                 requests[pool] = request
-            elif request.refused and counts[pool] < request.nodes:
-                gone = min(request.refused, request.nodes - counts[pool])
-                refunds.append(Refund(request.pool, gone, request.metered_since))
+                continue
+            refused = min(request.undelivered or 0, request.unlisted)
+            if refused > 0:
+                refunds.append(Refund(request.pool, refused, request.metered_since, request.covered_share))
         for each in running:
-            requests.setdefault(
-                each.pool.name, _Request(pool=each.pool, requested_at=each.started_at, metered_since=now)
-            )
-        for pool, request in requests.items():
-            request.nodes = counts[pool]
+            pool = each.pool.name
+            if pool not in requests:
+                requests[pool] = _Request(
+                    pool=each.pool, requested_at=each.started_at, metered_since=now, unlisted=counts[pool]
+                )
         self.requests = requests
         return refunds

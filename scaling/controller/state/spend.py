@@ -19,6 +19,7 @@ from scaling.controller.state.meter import Meter, add_to
 from scaling.controller.state.refusals import Refund, Refusals
 from scaling.controller.tenants import CatchUp, catch_ups
 from scaling.model.commitments import HOUR
+from scaling.model.pools import Priority
 from scaling.model.snapshot import Snapshot
 from scaling.model.usage import Correction, Cover, Usage
 from scaling.planner.provisioning.commitments import rentals_of
@@ -112,6 +113,7 @@ class Spend:
         *,
         is_visible: bool,
         scale_ups: Collection[Operation] = (),
+        listed: Collection[str] = (),
     ) -> list[JournalEntry]:
         """Leaves the meter as it is while nothing changes, which spares a write."""
         now, budgeted = snapshot.now, config.policy.team_budgets
@@ -124,7 +126,8 @@ class Spend:
         rates = last = Rates(meter.usage, meter.rates, meter.tenants)
         corrections, late = list[Correction](), list[CatchUp]()
         if is_visible:
-            refunds = self.refusals.sync(scale_ups, snapshot.nodes, now)
+            unlisted = (node for node in snapshot.nodes if node.name not in listed)
+            refunds = self.refusals.sync(scale_ups, unlisted, self.covered_shares, now)
             corrections += filter(None, (self._refund(each, snapshot, config.policy) for each in refunds))
             rates = self._rates(snapshot, config, meter.usage)
             late = self._catch_ups(meter, rates, snapshot)
@@ -163,17 +166,19 @@ class Spend:
 
     def _refund(self, refund: Refund, snapshot: Snapshot, policy: Policy) -> Correction | None:
         """What nodes that never came were metered at, as empty ones."""
-        now, pool = snapshot.now, refund.pool
-        size = snapshot.sizes.get(pool.offering.vm_size)
-        if size is None or now <= refund.since:
+        now, pool, since = snapshot.now, refund.pool, refund.since
+        if self.account and pool.offering.priority is not Priority.SPOT:
+            # Settling an hour may have given back what was paid for them in it.
+            since = max(since, self.account.unsettled_since)
+        size, group = snapshot.sizes.get(pool.offering.vm_size), policy.group_of(pool)
+        if size is None or not group or now <= since:
             return None
-        dollars = pool.offering.price_per_hour(size) * refund.nodes * ((now - refund.since) / HOUR)
-        covered = dollars * self.covered_shares.get(pool.name, 0)
+        dollars = pool.offering.price_per_hour(size) * refund.nodes * ((now - since) / HOUR)
+        covered = dollars * refund.covered_share
         if self.account:
-            self.account.take_back(pool.name, refund.nodes, policy.commitments, refund.since, now)
-        group = policy.group_of(pool) or ""
+            self.account.take_back(refund._replace(since=since), policy.commitments, now)
         paid = {group: covered - dollars}
-        return Correction(refund.since, now, paid, idle_dollars=paid, cover=Cover({group: -covered}))
+        return Correction(since, now, paid, idle_dollars=paid, cover=Cover({group: -covered}))
 
     def _group_rates(self) -> list[tuple[str, float]]:
         return [(name, each.dollars_per_hour) for name, each in self.meter.usage.groups.items()] if self.meter else []
