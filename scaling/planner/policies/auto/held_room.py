@@ -41,12 +41,20 @@ class HeldRoom:
     def _takes_while_free(self, job_group: JobGroup, wait: FreeWait, sim_node: SimulatedNode) -> bool:
         if wait.takes(sim_node):
             # A job that is to have no node bought has only such room to hope for.
-            return sim_node.is_covered or sim_node.name not in self._spares or wait.ask_at is None
+            return sim_node.is_covered or not self._is_left_as_a_spare(sim_node) or wait.ask_at is None
         if not (sim_node.option in wait.preferred and sim_node.node and sim_node.node.occupancy.running):
             return False
         paid_for_s = self._forecast.running.busy_for_s(sim_node)
         runs = (self._forecast.run_times.of(job) for job in self._forecast.sample(job_group.jobs))
         return all(run and run.quantile(self._forecast.tuning.quantiles[-1]) <= paid_for_s for run in runs)
+
+    def _is_left_as_a_spare(self, sim_node: SimulatedNode) -> bool:
+        """To buy a node beside a spare is to buy a spare, which takes more history than to keep one."""
+        enough = self._forecast.tuning.arrivals_before_spares
+        return sim_node.name in self._spares and any(
+            demand.is_served_by(sim_node.option) and len(demand.stream.times_s) >= enough
+            for demand in self._forecast.demand_classes
+        )
 
     def _too_dear(self, job_group: JobGroup, nodes: list[SimulatedNode]) -> frozenset[SimulatedNode]:
         groups = self._forecast.groups

@@ -1,6 +1,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
+from scaling.model.arrivals import Arrivals, ArrivalStream
 from scaling.model.availability import Availability, availability_key
 from scaling.model.capacity import Hold
 from scaling.model.decision import ActionKind
@@ -64,8 +65,27 @@ def test_a_job_that_can_wait_takes_a_dear_node_only_if_that_is_paid_for_anyway()
     assert not admitted(plan_for(DEAR_NODE, jobs=[held("short", 600, flexibility=PATIENT)]))
 
 
+def with_a_spare(arrivals):
+    stream = ArrivalStream(
+        times_s=tuple(int(NOW.timestamp()) - 600 * (arrivals - each) for each in range(arrivals)),
+        amounts=(TRAIN.shape.resources.worth,) * arrivals,
+        counted=((int(NOW.timestamp()) - 600, 1),),
+        mix=((TRAIN.shape, TRAIN.shape.resources.worth),),
+        jobs=1,
+        places=1,
+        asked=TRAIN.shape.resources.worth,
+    )
+    kept = KeptNodes(nodes=("cheap",), stays=NodeReason(NodeCode.HEADROOM, ""))
+    return PlannerMemory(kept_nodes=(kept,), arrivals=Arrivals(streams=(stream,)))
+
+
+def test_a_spare_is_not_left_while_there_is_too_little_history_to_buy_one():
+    patient = plan_for(SPOT_NODE, jobs=[held("train", HOUR, flexibility=PATIENT)], memory=with_a_spare(7))
+    assert (admitted(patient), asked_for(patient)) == ({"train": SPOT}, {})
+
+
 def test_a_spare_is_left_for_the_jobs_that_cannot_wait():
-    memory = PlannerMemory(kept_nodes=(KeptNodes(nodes=("cheap",), stays=NodeReason(NodeCode.HEADROOM, "")),))
+    memory = with_a_spare(8)
     patient = plan_for(SPOT_NODE, jobs=[held("train", HOUR, flexibility=PATIENT)], memory=memory)
     assert (admitted(patient), asked_for(patient)) == ({}, {"spot": 1})
     assert admitted(plan_for(SPOT_NODE, jobs=[held("train", HOUR)], memory=memory)) == {"train": SPOT}
