@@ -34,6 +34,7 @@ def test_the_promises_hold_over_random_histories(first):
         pytest.param(1956, id="an upgrade fails a scale-up without saying why, and its machine is billed"),
         pytest.param(2323, id="a job's end is heard after that of the next job on its node"),
         pytest.param(6803, id="a dear node sits out a fixed idle time while a job waits"),
+        pytest.param(3694, id="a job is twice submitted again in the second of its eviction"),
     ],
 )
 def test_the_promises_hold_in_a_rare_history(number):

@@ -224,6 +224,8 @@ def _in_order(entries: Iterable[_Entry]) -> Iterator[_Entry]:
 
 def _is_retry(message: Message, end: Message, earlier: Sequence[Message]) -> bool:
     """For a message with the same date as the end. `earlier` are the attempt's other messages."""
+    if message.event == "submitted" and message.first_submitted_at:
+        return True  # it says so itself, which holds even once the earlier attempts' messages have been dropped
     if message.event == "started":
         is_another_member = any(each.nodes > 1 for each in earlier)
         # A script may send a keep-alive after its last step, and would have sent `submitted` for another run.
