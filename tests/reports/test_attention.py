@@ -108,7 +108,7 @@ def test_every_reason_in_a_tooltip_is_also_in_the_text_and_holds_and_moves_are_a
     tooltips = [at["text"] for each in demand["datasets"] if each["yAxisID"] == "events" for at in each["data"]]
     text = Page(html).text
     assert [tooltip for tooltip in tooltips if tooltip.removesuffix(" [...]") not in text] == []
-    assert re.search("was to move train, [^:]*: it pays", text)
+    assert "was to move train to any node: it pays" in text
 
 
 @pytest.fixture(scope="module", params=["report", "savings"])
