@@ -226,7 +226,7 @@ def wait_for_cheaper(forecast: ForecastContext, choices: Choices, job_group: Job
     context.requeue_at(until)
     context.requeue_at(cheap.retry_at)
     prices = f"${cheap.family.slot_price:.2f} against ${best.family.slot_price:.2f} an hour"
-    run, back = (lasting(timedelta(seconds=seconds)) for seconds in (choice.work.mean_s, cheap.back_in_s))
-    figures = f"it should run for about {run}, and a zone should have one in about {back}"
+    back = lasting(timedelta(seconds=cheap.back_in_s))
+    figures = f"{choice.work.describe()}, and a zone should have one in about {back}"
     text = f"waits for a cheaper {cheap.family}, {prices}: {figures}; it waits until {until:%H:%M} UTC at most"
     return Deferral(copies, Reason(ReasonCode.CHEAPER_EXPECTED, text))
