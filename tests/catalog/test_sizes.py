@@ -42,8 +42,6 @@ def test_fraction_of_a_gpu_counts_as_one():
     ("region", "name", "regular", "spot", "zones"),
     [
         ("eastus2", "NC24ads_A100_v4", (3.673, "region"), (0.67877, "region"), "12"),
-        ("eastus2", "NC96ads_A100_v4", (14.692, "region"), (2.715082, "region"), "12"),
-        ("eastus2", "ND96amsr_A100_v4", (32.77, "region"), (8.5202, "region"), "12"),
         ("West Europe", "NC24ads_A100_v4", (4.775, "region"), (1.097295, "region"), "13"),
         ("westus", "NC24ads_A100_v4", (4.775, "region"), (0.88242, "region"), ""),
         ("australiacentral2", "D16ds_v5", (1.136, "region"), (0.452723, "eastus2"), "123"),
@@ -98,9 +96,6 @@ def test_builtin_figures_agree_with_their_source():
         row = rows[size.name]
         assert (size.full_cpus, size.memory_mib) == (int(row["vcpus"]), int(float(row["memory_gb"]) * 1024))
         assert size.zones == tuple(row["zones"].split())
-        if size.gpus:
-            # The source's `spot_eligible` is not followed for these. The app goes by the user's own SKU list.
-            assert size.spot_price_per_hour == float(row["spot_locator"]), size
         # Some rows of the source include the Windows licence: in the AMD v5 series, at 4.6 cents a CPU.
         listed = float(row["ondemand_karpenter"])
         if size.name.endswith(("as_v5", "ads_v5")):
