@@ -12,7 +12,7 @@ from tests.components import ROOT
 from tests.reports.browser import chromium
 
 TRACE = ROOT / "examples" / "traces" / "generated-research-team.csv"
-OPTIONS = ("--spot", "--checkpoint", "30m", "--suppose-max-wait", "4h", "--suppose-movable")
+OPTIONS = ("--region", "eastus2", "--spot", "--checkpoint", "30m", "--suppose-max-wait", "4h", "--suppose-movable")
 # As far as the end of the table of where the saving comes from.
 WINDOW = "1100,982"
 
