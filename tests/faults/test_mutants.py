@@ -13,6 +13,7 @@ from scaling.controller.state.capacity import Capacity
 from scaling.controller.state.commitments import Account
 from scaling.controller.state.outbreaks import Outbreaks
 from scaling.controller.state.pools import Pools
+from scaling.model.decision import ActionKind
 from scaling.model.nodes import CordonState
 from scaling.model.placement import Flexibility
 from scaling.planner.disruption import methods
@@ -25,6 +26,7 @@ from scaling.sandbox.aks import Quirks
 from scaling.simulation import source
 from scaling.simulation.scheduler import Scheduler
 from scaling.simulation.source import SimulatedSource
+from scaling.simulation.traces.jobs import Means
 from scaling.store.runs import Runs
 from scaling.store.summaries import Summaries
 from scaling.workloads.merge import Workloads
@@ -34,7 +36,7 @@ from scaling.workloads.queue.standing import Standings
 from tests.faults import promises
 from tests.faults.history import History
 from tests.faults.machine import run_history, script
-from tests.faults.steering import Steering
+from tests.faults.steps import Faults
 from tests.rig import CLUSTER
 
 
@@ -343,31 +345,41 @@ def test_if_admissions_are_not_written_while_holds_are_renewed_a_submitter_waits
     assert_caught("is held past its time|promise 6", with_scheduler=False, step="a_placement_goes_wrong")
 
 
-def assert_caught_while_steering(message):
-    with pytest.raises(AssertionError, match=message):
-        all(map(run_history, (number for number in range(2000) if "allowances" in script(number)[0])))
+def a_long_job_meets_a_spot_outage(**allowance):
+    allowances = [{"means": Means.CHECK, **allowance}]
+    faults = Faults(quirks={}, jobs=0, hourly=False, with_scheduler=True, spot=True, allowances=allowances)
+    faults.long_jobs_come_while_spot_is_out(nodes=1, copies=1, minutes=150, waits=(200, 200))
+    faults.spot_comes_back(rounds=8)
+    faults.history.wind_down()
+    return faults.history.steering.actions
+
+
+def test_left_whole_poolcast_moves_that_job_and_every_check_passes():
+    assert a_long_job_meets_a_spot_outage(movable=True)[ActionKind.MOVE] == 1
 
 
 def test_if_no_job_is_admitted_that_shows_as_a_hold_past_its_time(monkeypatch):
     monkeypatch.setattr(SimulatedSource, "steer", lambda *_: {})
-    monkeypatch.setattr(History, "wind_down", lambda self: None)
-    assert_caught_while_steering("holds: .* is held past its time")
+    with pytest.raises(AssertionError, match=r"holds: .* is held past its time"):
+        a_long_job_meets_a_spot_outage(max_wait_s=0)
 
 
 def test_if_no_job_is_admitted_the_cluster_never_comes_to_rest(monkeypatch):
     monkeypatch.setattr(SimulatedSource, "steer", lambda *_: {})
-    monkeypatch.setattr(Steering, "end_round", lambda *_, **__: None)
-    assert_caught_while_steering("promise 6")
+    with pytest.raises(AssertionError, match="promise 6"):
+        a_long_job_meets_a_spot_outage()
 
 
 def test_if_any_job_may_be_moved_one_is_stopped_that_did_not_allow_it(monkeypatch):
-    monkeypatch.setattr(source, "_flexibility", lambda job: Flexibility(max_wait_s=job.max_wait_s, movable=True))
-    assert_caught_while_steering("promise 1: .* does not say that it may be moved")
+    monkeypatch.setattr(source, "_flexibility", lambda job: Flexibility(movable=True))
+    with pytest.raises(AssertionError, match=r"promise 1: .* does not say that it may be moved"):
+        a_long_job_meets_a_spot_outage(time_limit_s=18_000)
 
 
 def test_if_a_move_ends_a_job_it_is_lost(monkeypatch):
     monkeypatch.setattr(Scheduler, "move", lambda self, run, destination: self.stop(run, failed=True))
-    assert_caught_while_steering("holds: .* finished 0 times")
+    with pytest.raises(AssertionError, match=r"holds: .* finished 0 times"):
+        a_long_job_meets_a_spot_outage(movable=True)
 
 
 def test_if_the_latest_key_always_takes_over_two_submitters_start_one_job(monkeypatch):

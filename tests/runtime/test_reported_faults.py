@@ -168,8 +168,8 @@ def test_a_failed_pool_is_repaired_without_losing_a_node():
     live = rig.usable()
     rig.aks.set_capacity(D8, "1", 5)
     rig.aks.edit_count(CLUSTER, "cpu", 6)
-    rig.cycle()  # a failure whose scale-up was never seen could be an upgrade's
-    rig.skip(minutes=2)
+    rig.run(seconds=50)  # a failure that was not watched could be an upgrade's
+    rig.skip(seconds=15)
     assert rig.aks.pool_properties(CLUSTER)["cpu"]["provisioningState"] == "Failed"
     rig.submit("more", **WHOLE_D8)
     rig.run(minutes=5)

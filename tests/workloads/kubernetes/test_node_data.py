@@ -243,7 +243,7 @@ def test_a_pod_that_was_pinned_since_the_plan_is_not_evicted(plane):
 
 
 def test_a_job_that_takes_a_services_name_during_an_eviction_is_left_alone(plane, monkeypatch):
-    source, create = plane.source(), api.Api.create
+    source, evict = plane.source(), api.Api.evict
     add_node(plane, "n")
     run(plane, "web", "n")
     source.set_cordon("n", CordonState.CLOSED)
@@ -252,8 +252,8 @@ def test_a_job_that_takes_a_services_name_during_an_eviction_is_left_alone(plane
     def replace_the_pod_first(*arguments):
         plane.delete("Pod", "web")
         plane.create(pod("web", nodeName="n"))
-        return create(*arguments)
+        return evict(*arguments)
 
-    monkeypatch.setattr(api.Api, "create", replace_the_pod_first)
+    monkeypatch.setattr(api.Api, "evict", replace_the_pod_first)
     source.evict("n")
     assert (plane.get("Pod", "web")["spec"]["restartPolicy"], stopping(plane)) == ("Never", set())
