@@ -91,6 +91,8 @@ class Pool:
     count: int = 0
     state: PoolState = PoolState.READY
     remark: str = ""
+    # Of a pool that may only shrink: it can be written to again once it has been empty.
+    recovers_once_empty: bool = False
     # The group that Poolcast made this pool for, or `None` for a user's own.
     made_for: str | None = None
     # The settings in which a pool that Poolcast made differs from its template. With any, no new work grows it.

@@ -117,6 +117,18 @@ def test_a_busy_pool_is_repaired_only_if_its_scale_up_was_seen_to_fail(was_watch
     assert (len(puts(rig)), rig.usable("gpu")) == (1 + was_watched, rig.busy)
 
 
+def test_a_minimum_does_not_keep_an_idle_pool_in_doubt_for_ever():
+    rig = gpu_rig(busy=0, idle=1, group={"make_pools": False, "min_nodes": 1})
+    rig.aks.set_capacity(A100, "1", 1)
+    rig.submit("pair", gpus=1, count=2)
+    rig.run(minutes=1, until=rig.writes)
+    rig.skip(minutes=2)
+    rig.finish("pair", "cancelled")
+    rig.run(minutes=25)
+    pool = rig.aks.pool_properties(CLUSTER)["gpu"]
+    assert (pool["provisioningState"], pool["count"], len(rig.usable())) == ("Succeeded", 1, 1)
+
+
 def test_with_no_etag_a_failure_that_was_out_of_sight_may_be_another_one():
     rig = gpu_rig(etags=False)
     rig.aks.set_capacity(A100, "1", 1)

@@ -58,6 +58,7 @@ def describe_pool(
         count=max(pool.count, operation.target if operation and operation.kind is ActionKind.SCALE_UP else 0),
         state=state,
         remark=remark,
+        recovers_once_empty=backoff.unfinished_upgrade is UnfinishedUpgrade.POSSIBLE,
         autoscaled=autoscaled,
         # While a source is unreadable, nothing could contradict a short machine list.
         shortfall_confirmed=(has_lasted or reading.has_failed) and not seen.workloads.failures,

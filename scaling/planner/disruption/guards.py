@@ -36,7 +36,9 @@ class Gate:
         self.minimums = {group: context.minimum(group) for group in context.policy.groups}
         # By group, the nodes that count toward its minimum and have not been let go.
         self.staying: Counter[str] = Counter()
+        self._pools_to_empty: set[str] = set()
         if any(self.minimums.values()):
+            self._pools_to_empty = _idle_pools_in_doubt(context)
             for node, sim_node in context.cluster.existing_nodes:
                 self.staying[sim_node.option.group] += self.is_in_service(node)
         self.relocation = Relocation(
@@ -61,7 +63,7 @@ class Gate:
         """Whether the node takes jobs, or would if it were reopened. Only such a node is ever kept for good."""
         if node.state is not NodeState.READY or node.cordon not in (CordonState.OPEN, CordonState.CLOSED):
             return False
-        return node.name not in self.context.snapshot.draining
+        return node.name not in self.context.snapshot.draining and node.pool not in self._pools_to_empty
 
     def would_be_too_large(self, source: SimulatedNode, destination: SimulatedNode) -> bool:
         """Whether services from the source would come to be all that keeps a far dearer node, and be moved back."""
@@ -81,6 +83,15 @@ class Gate:
         # A closed node takes no services anyway, unless a minimum reopens it.
         is_busy_and_closed = node.cordon is CordonState.CLOSED and bool(node.occupancy.running)
         return not is_busy_and_closed or any(self.minimums.values())
+
+
+def _idle_pools_in_doubt(context: PlanContext) -> set[str]:
+    """A minimum that kept their idle nodes would keep them from being repaired, while AKS refilled their counts."""
+    pools = {pool.name for pool in context.snapshot.pools if pool.recovers_once_empty}
+    for node, _ in context.cluster.existing_nodes if pools else ():
+        if node.occupancy.running or node.occupancy.movable or node.occupancy.pins:
+            pools.discard(node.pool)
+    return pools
 
 
 Guard = Callable[[Gate, Disruption, ActionKind | None], Stay | None]
