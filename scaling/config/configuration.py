@@ -15,6 +15,7 @@ from scaling.config.clusters import Cluster, Name
 from scaling.config.commitments import MAX_COMMITMENTS, ReservedVms, SavingsPlan
 from scaling.config.fields import Amount, Section, suggestion, validated
 from scaling.config.files import YamlDocument, read_text
+from scaling.config.fleets import Fleet
 from scaling.config.groups import Limits
 from scaling.config.modes import Scaling
 from scaling.config.sizes import Size, SizeName
@@ -30,6 +31,7 @@ class Price(Section):
 
 class Configuration(Section):
     clusters: dict[Name, Cluster] = Field(default_factory=dict)
+    fleets: dict[Name, Fleet] = Field(default_factory=dict)
     cloud: Cloud = Field(default_factory=Cloud)
     prices: dict[str, Price] = Field(default_factory=dict)
     sizes: dict[SizeName, Size] = Field(default_factory=dict)
@@ -46,6 +48,21 @@ class Configuration(Section):
             first = names.setdefault(cluster.resource_id.lower(), name)
             if first != name:
                 raise ValueError(f"{first} and {name} have the same resource_id; two cycles would scale one cluster")
+        return self
+
+    @model_validator(mode="after")
+    def _each_cluster_has_one_fleet(self) -> Self:
+        for name in self.fleets.keys() & self.clusters.keys():
+            raise ValueError(f"{name} is both a cluster and a fleet; give each a name of its own")
+        owners: dict[str, str] = {}
+        for name, fleet in self.fleets.items():
+            for cluster in fleet.clusters:
+                if cluster not in self.clusters:
+                    hint = suggestion(cluster, list(self.clusters))
+                    raise ValueError(f"the fleet {name} lists {cluster}, which is not configured{hint}")
+                if cluster in owners:
+                    raise ValueError(f"{cluster} is listed in {owners[cluster]} and in {name}; a cluster has one fleet")
+                owners[cluster] = name
         return self
 
     @model_validator(mode="after")
@@ -75,6 +92,9 @@ class Configuration(Section):
     def completed(self, catalog: Catalog) -> Catalog:
         """The catalog with the sizes that are described here. Azure's own figures win once it has them."""
         return catalog.including(size.named(name) for name, size in self.sizes.items())
+
+    def fleet_of(self, cluster: str) -> str | None:
+        return next((name for name, fleet in self.fleets.items() if cluster in fleet.clusters), None)
 
     def cluster_named(self, name: str | None) -> str:
         """The cluster that a message or a command means. It may go unnamed when there is only one."""

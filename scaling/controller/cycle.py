@@ -8,7 +8,7 @@ from scaling.aks.spot import read_spot_priors
 from scaling.controller.executor import Executor
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.observe import observe, observe_aks, observe_quotas, sizes_to_score
-from scaling.controller.ports import Journal, Ports
+from scaling.controller.ports import FleetMember, Journal, Ports
 from scaling.controller.snapshot import build_snapshot
 from scaling.controller.state import State
 from scaling.model.decision import ActionKind, Decision, Note
@@ -44,13 +44,22 @@ def run_cycle(state: State, config: ClusterConfig, ports: Ports, notes: Iterable
     problems = executor.let_through(seen.workloads) if config.dry_run else executor.publish(decision, seen.workloads)
     if problems:
         decision = replace(decision, notes=(*decision.notes, *problems))
+    if ports.fleet:
+        decision = ports.fleet.publish(snapshot, decision)
     next_poll = ports.now() + config.policy.timing.poll if follow_up else None
     return CycleResult(decision, state.next_deadline(config, decision, next_poll))
 
 
-def take_in(state: State, config: ClusterConfig, journal: Journal, seen: Observation, notes: list[Note]) -> Snapshot:
+def take_in(
+    state: State,
+    config: ClusterConfig,
+    journal: Journal,
+    seen: Observation,
+    notes: list[Note],
+    fleet: FleetMember | None = None,
+) -> Snapshot:
     """Brings the state and the forecasts up to date with an observation. What is worth a note is added to `notes`."""
-    snapshot = _sync(state, config, journal, seen, notes)
+    snapshot = _sync(state, config, journal, seen, notes, fleet)
     forecasts = journal.record_runs(snapshot, seen.workloads)
     # Only once the ended runs are stored may their sources forget them.
     state.sources.update({name: report.memory for name, report in seen.workloads.reports.items()})
@@ -58,21 +67,29 @@ def take_in(state: State, config: ClusterConfig, journal: Journal, seen: Observa
     return learn_arrivals(replace(snapshot, forecasts=forecasts), config.policy, config.planner_cache)
 
 
-def _sync(state: State, config: ClusterConfig, journal: Journal, seen: Observation, notes: list[Note]) -> Snapshot:
+def _sync(
+    state: State,
+    config: ClusterConfig,
+    journal: Journal,
+    seen: Observation,
+    notes: list[Note],
+    fleet: FleetMember | None,
+) -> Snapshot:
     changes = state.sync(seen, config)
     journal.append(changes.entries)
     notes += changes.notes
-    return build_snapshot(state, config, seen)
+    snapshot = build_snapshot(state, config, seen)
+    return fleet.screen(snapshot) if fleet else snapshot
 
 
 def _decide(
     state: State, config: ClusterConfig, ports: Ports, seen: Observation, notes: list[Note]
 ) -> tuple[Snapshot, Decision]:
     """Plans on the remembered pools, spot priors and quotas, and reads them afresh only if it would act on them."""
-    snapshot = take_in(state, config, ports.journal, seen, notes)
+    snapshot = take_in(state, config, ports.journal, seen, notes, ports.fleet)
     decision, planned = plan(snapshot, config.policy, config.planner_cache), snapshot
     if decision.actions and seen.aks is None and not config.dry_run:
-        fresh = _sync(state, config, ports.journal, observe_aks(seen, state, config, ports), notes)
+        fresh = _sync(state, config, ports.journal, observe_aks(seen, state, config, ports), notes, ports.fleet)
         snapshot = replace(fresh, forecasts=snapshot.forecasts, memory=snapshot.memory)
         if snapshot != planned:
             decision = plan(snapshot, config.policy, config.planner_cache)
@@ -89,4 +106,7 @@ def _decide(
         if state.capacity.quotas != snapshot.quotas:
             snapshot = replace(snapshot, quotas=state.capacity.quotas)
             decision = plan(snapshot, config.policy, config.planner_cache)
+    while ports.fleet and (with_fewer_jobs := ports.fleet.review(snapshot, decision)):
+        snapshot = with_fewer_jobs
+        decision = plan(snapshot, config.policy, config.planner_cache)
     return snapshot, replace(decision, notes=(*decision.notes, *dict.fromkeys(notes))) if notes else decision

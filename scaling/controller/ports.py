@@ -36,6 +36,19 @@ class Journal(Protocol):
         """Stores the state from which the next cycle starts if this one dies."""
 
 
+class FleetMember(Protocol):
+    """The cluster's part in a fleet, for one cycle."""
+
+    def screen(self, snapshot: Snapshot) -> Snapshot:
+        """Without the fleet's jobs that the cluster has not been given."""
+
+    def review(self, snapshot: Snapshot, decision: Decision) -> Snapshot | None:
+        """`None` if the decision may be carried out. Otherwise a snapshot to plan again, which has fewer jobs."""
+
+    def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
+        """Tells the fleet what the cluster has to offer. Returns the decision with the fleet's notes and next look."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ports:
     aks: AksApi
@@ -47,3 +60,4 @@ class Ports:
     now: Callable[[], datetime]
     # Raises unless this is still the cluster's only running cycle.
     confirm_lease: Callable[[], None]
+    fleet: FleetMember | None = None

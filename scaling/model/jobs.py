@@ -115,6 +115,8 @@ class Job:
     steering: Steering | None = None
     # As in `RunningJob`, where that is known before the job starts.
     immovable_because: str | None = None
+    # Of a job that came through a fleet: `FleetJob.key`, which all its members and attempts share.
+    fleet_key: str = ""
 
     @property
     def is_held(self) -> bool:
@@ -152,6 +154,8 @@ class RunningJob:
     grace_s: float = 0
     # As in `Job`. Jobs with the same key are moved all together or not at all.
     gang: str | None = None
+    # As in `Job`.
+    fleet_key: str = ""
 
 
 class Ending(StrEnum):

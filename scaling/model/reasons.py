@@ -53,6 +53,9 @@ class ReasonCode(StrEnum):
     # The job's source says that no node would help.
     BLOCKED_AT_SOURCE = "blocked_at_source"
 
+    # No cluster of its fleet can take the job for now.
+    NO_CLUSTER = "no_cluster"
+
     # A scheduler or the job messages could not be read.
     SOURCE_UNREADABLE = "source_unreadable"
     # A dump or a role leaves out a kind of object that could matter.

@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from scaling.model.constraints import NodeProfile
 from scaling.model.decision import Action, Decision, Note
+from scaling.model.fleet import Assignment, FleetJob
 from scaling.model.health import Symptom
 from scaling.model.jobs import Job, JobRun, Shape
 from scaling.model.nodes import CordonState, Occupancy
@@ -141,3 +142,24 @@ class NodeRegistry(Protocol):
 
         After a `SourceError` any of them may be out. A node that is out already stays so.
         """
+
+
+class Inbox(Protocol):
+    """Where jobs are submitted to a fleet. Every method raises `SourceError`, and may be called again after a crash.
+
+    `still_ours` raises once the fleet step has lost its lease, and is called before each write.
+    """
+
+    name: str
+
+    def read(self, now: datetime) -> Sequence[FleetJob]:
+        """Every job that has not ended, running ones too. Changes nothing."""
+
+    def send(self, job: FleetJob, assignment: Assignment, now: datetime, still_ours: Callable[[], None]) -> None:
+        """Has the job appear in the assignment's cluster, so that `sent_to` says so, and tells its owner why."""
+
+    def withdraw(self, job: FleetJob, now: datetime, still_ours: Callable[[], None]) -> bool:
+        """Takes the job out of the cluster that it was sent to. True only once it is sure not to start there."""
+
+    def tell(self, unplaced: Mapping[str, str], now: datetime, still_ours: Callable[[], None]) -> None:
+        """Ends each step. By key, `unplaced` has the jobs that no cluster has, each with why."""

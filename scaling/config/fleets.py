@@ -1,0 +1,37 @@
+"""A fleet: some of the configured clusters, among which Poolcast chooses for each job that is submitted to it."""
+
+from datetime import timedelta
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from scaling.config.clusters import Name
+from scaling.config.fields import Amount, Duration, Section, lower_case
+
+MAX_CLUSTERS = 20
+
+# As Azure's API spells it, such as `westeurope`.
+Region = Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,39}$"), BeforeValidator(lower_case)]
+
+
+class FleetTeam(Section):
+    # The team's jobs run nowhere else, whatever they say themselves.
+    regions: Annotated[tuple[Region, ...], Field(min_length=1)] | None = None
+
+
+class Fleet(Section):
+    clusters: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_CLUSTERS)]
+    # Where jobs' data is before they have run.
+    home: Name
+    # What it costs to start a job away from its data: dollars for each node, and time on its nodes.
+    transfer_price: Amount = 1.0
+    transfer_time: Duration = timedelta(minutes=2)
+    # Whether every cluster can read jobs' checkpoints. If not, a job that has run stays in its cluster.
+    checkpoints_follow: bool = False
+    teams: dict[str, FleetTeam] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.home not in self.clusters:
+            raise ValueError(f"home ({self.home}) must be one of the fleet's clusters")
+        return self

@@ -1,0 +1,47 @@
+"""The rules of an assignment that the fleet step and the clusters' cycles share."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from scaling.config.fleets import Fleet
+from scaling.model.fleet import Assignment, Custody, FleetJob, Handover, Terms
+from scaling.model.quotes import Quotes
+from scaling.model.text import cut
+
+# A cluster whose quotes have not changed publishes them again this often.
+HEARTBEAT = timedelta(minutes=1)
+# One that has been silent for this long gets no new job, and loses those that it has not claimed.
+LONGEST_SILENCE = 3 * HEARTBEAT
+_LONGEST_TRAIL = 8
+_MAX_REASON_CHARACTERS = 1000
+
+
+def is_silent(quotes: Quotes | None, now: datetime) -> bool:
+    return quotes is None or now - quotes.at > LONGEST_SILENCE
+
+
+def terms_of(job: FleetJob, fleet: Fleet) -> Terms:
+    bindings = [set(job.regions)] if job.regions else []
+    for part in job.parts:
+        team = fleet.teams.get(part.team)
+        if team and team.regions:
+            bindings.append(set(team.regions))
+    regions = tuple(sorted(set.intersection(*bindings))) if bindings else None
+    if job.last_ran_in is None:
+        return Terms(regions=regions, data_in=fleet.home)
+    follows = fleet.checkpoints_follow if job.checkpoint_follows is None else job.checkpoint_follows
+    stays_because = job.stays_because or (None if follows else "nothing says that its checkpoint can follow it")
+    return Terms(regions=regions, data_in=job.last_ran_in, stays_because=stays_because)
+
+
+def handover(cluster: str, custody: Custody, reason: str, now: datetime) -> Handover:
+    return Handover(at=now, cluster=cluster, custody=custody, reason=cut(reason, _MAX_REASON_CHARACTERS))
+
+
+def after(assignment: Assignment, step: Handover) -> Assignment:
+    trail = (*assignment.trail, step)[-_LONGEST_TRAIL:]
+    return replace(assignment, cluster=step.cluster, custody=step.custody, trail=trail)
+
+
+def returned(assignment: Assignment, reason: str, now: datetime) -> Assignment:
+    return after(assignment, handover(assignment.cluster, Custody.RETURNED, reason, now))

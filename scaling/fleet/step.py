@@ -1,0 +1,173 @@
+"""One step of a fleet: read the inboxes, bring the assignments up to date, and give each free job to a cluster.
+
+The row is stored before the job is sent, and a job is withdrawn from one cluster before its row names another.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from scaling.fleet.assignments import after, handover, is_silent, returned, terms_of
+from scaling.fleet.choice import Candidate, Choice, choose
+from scaling.fleet.ports import FleetConfig, FleetPorts
+from scaling.model.decision import Note
+from scaling.model.fleet import Assignment, Custody, FleetJob, Terms
+from scaling.model.reasons import ReasonCode
+from scaling.workloads.source import Inbox, SourceError
+
+# Each job is a write to storage and one to its inbox, and the step waits for them all. The next goes on with the rest.
+MAX_JOBS_IN_A_STEP = 500
+
+
+@dataclass(slots=True, kw_only=True)
+class StepResult:
+    # The clusters that have been given a job, and so should have a cycle.
+    given_to: set[str] = field(default_factory=set)
+    # By the job's id: why it has no cluster.
+    unplaced: dict[str, str] = field(default_factory=dict)
+    # The jobs that had not ended, in the inboxes that could be read.
+    live_jobs: int = 0
+    # Whether another step should follow at once.
+    has_more: bool = False
+    notes: list[Note] = field(default_factory=list)
+
+
+def run_step(config: FleetConfig, ports: FleetPorts) -> StepResult:
+    """Raises `BoardError`, after which the next step goes on from what was stored."""
+    return _Step(config, ports).run()
+
+
+class _Step:
+    def __init__(self, config: FleetConfig, ports: FleetPorts) -> None:
+        self._config, self._ports, self._now = config, ports, ports.now()
+        self._result = StepResult()
+        # The rows are read before the inboxes, so a row that changes meanwhile is never overwritten on older news.
+        self._assignments = dict(ports.board.assignments())
+        self._quotes = ports.board.quotes()
+        self._inboxes = {inbox.name: inbox for inbox in ports.inboxes}
+        self._writes_left = MAX_JOBS_IN_A_STEP
+
+    def run(self) -> StepResult:
+        jobs_by_inbox = self._read_inboxes()
+        self._close_ended(jobs_by_inbox)
+        free: dict[str, tuple[Inbox, FleetJob]] = {}
+        candidates = []
+        for name, jobs in jobs_by_inbox.items():
+            for job in jobs:
+                terms = terms_of(job, self._config.settings)
+                if self._follow(self._inboxes[name], job, terms):
+                    free[job.key] = self._inboxes[name], job
+                    candidates.append(Candidate(job.key, job.parts, terms, self._assignments.get(job.key)))
+        candidates.sort(key=lambda each: (-each.parts[0].priority, each.parts[0].submitted_at))
+        choices = choose(self._config, candidates, self._quotes, self._ports.forecasts, self._now)
+        unplaced: dict[str, dict[str, str]] = {name: {} for name in jobs_by_inbox}
+        for candidate in candidates:
+            inbox, job = free[candidate.key]
+            why_not = self._give(inbox, job, candidate, choices[candidate.key])
+            if why_not:
+                unplaced[inbox.name][job.key] = self._result.unplaced[job.id] = why_not
+        for name, reasons in unplaced.items():
+            try:
+                self._inboxes[name].tell(reasons, self._now, self._ports.confirm_lease)
+            except SourceError as error:
+                self._result.notes.append(Note(name, f"could not be told which jobs have no cluster: {error}"))
+        return self._result
+
+    def _read_inboxes(self) -> dict[str, Sequence[FleetJob]]:
+        jobs_by_inbox = {}
+        for name, inbox in self._inboxes.items():
+            try:
+                jobs_by_inbox[name] = inbox.read(self._now)
+            except SourceError as error:
+                self._result.notes.append(Note(name, f"could not be read: {error}", ReasonCode.SOURCE_UNREADABLE))
+        self._result.live_jobs = sum(map(len, jobs_by_inbox.values()))
+        return jobs_by_inbox
+
+    def _close_ended(self, jobs_by_inbox: Mapping[str, Sequence[FleetJob]]) -> None:
+        live = {job.key for jobs in jobs_by_inbox.values() for job in jobs}
+        ended = [each for each in self._assignments.values() if each.inbox in jobs_by_inbox and each.key not in live]
+        for assignment in ended[:MAX_JOBS_IN_A_STEP]:
+            self._ports.board.close(assignment, self._now)
+
+    def _follow(self, inbox: Inbox, job: FleetJob, terms: Terms) -> bool:
+        """Brings the job's row up to date with its inbox, and says whether the job is free to be given."""
+        assignment = self._assignments.get(job.key)
+        if job.started_in:
+            self._record_start(inbox, job, job.started_in, terms)
+            return False
+        if assignment and assignment.custody is Custody.GIVEN and (why := self._why_taken_back(assignment, terms)):
+            assignment = self._store(returned(assignment, why, self._now))
+            if assignment is None:
+                return False
+        if assignment is None or assignment.custody is Custody.RETURNED:
+            return True
+        if assignment.terms != terms:
+            assignment = self._store(replace(assignment, terms=terms))
+        if assignment and job.sent_to != assignment.cluster:
+            self._send(inbox, job, assignment)
+        return False
+
+    def _record_start(self, inbox: Inbox, job: FleetJob, cluster: str, terms: Terms) -> None:
+        """A job can start unclaimed, as after `poolcast release`. Where it really is wins over its row."""
+        stored = assignment = self._assignments.get(job.key)
+        if assignment is None or assignment.cluster != cluster or assignment.custody is Custody.RETURNED:
+            assignment = self._given(inbox, job, terms, cluster, "it has started there")
+        assignment = replace(assignment, custody=Custody.CLAIMED, terms=terms)
+        if assignment != stored:
+            self._store(assignment)
+
+    def _why_taken_back(self, assignment: Assignment, terms: Terms) -> str | None:
+        cluster, quotes = assignment.cluster, self._quotes.get(assignment.cluster)
+        if cluster not in self._config.settings.clusters:
+            return f"{cluster} is no longer in the fleet"
+        if quotes is None or is_silent(quotes, self._now):
+            return f"{cluster} has gone silent"
+        if not terms.allow(cluster, quotes.region):
+            return f"it may no longer run in {cluster}"
+        # A cluster that cannot read its jobs cannot return them either.
+        return quotes.closed_because and f"{cluster} takes no jobs: {quotes.closed_because}"
+
+    def _give(self, inbox: Inbox, job: FleetJob, candidate: Candidate, choice: Choice) -> str | None:
+        """Returns why the job still has no cluster, if it has none."""
+        if choice.cluster is None:
+            return choice.reason
+        if not self._writes_left:
+            self._result.has_more = True
+            return None
+        self._writes_left -= 1
+        if job.sent_to not in (None, choice.cluster):
+            try:
+                if not inbox.withdraw(job, self._now, self._ports.confirm_lease):
+                    return f"it is being withdrawn from {job.sent_to}"
+            except SourceError as error:
+                return f"it could not be withdrawn from {job.sent_to}: {error}"
+        assignment = self._given(inbox, job, candidate.terms, choice.cluster, choice.reason)
+        if job.starts_unaided:
+            assignment = replace(assignment, custody=Custody.CLAIMED)
+        if stored := self._store(assignment):
+            self._send(inbox, job, stored)
+        return None
+
+    def _given(self, inbox: Inbox, job: FleetJob, terms: Terms, cluster: str, reason: str) -> Assignment:
+        step, earlier = handover(cluster, Custody.GIVEN, reason, self._now), self._assignments.get(job.key)
+        if earlier:
+            return replace(after(earlier, step), terms=terms)
+        return Assignment(
+            key=job.key, job=job.id, inbox=inbox.name, cluster=cluster, custody=step.custody, terms=terms, trail=(step,)
+        )
+
+    def _store(self, assignment: Assignment) -> Assignment | None:
+        """`None` if a cluster has changed the row since it was read. The next step sees how."""
+        stored = self._ports.board.swap(assignment)
+        if stored is None:
+            self._result.has_more = True
+        else:
+            self._assignments[stored.key] = stored
+        return stored
+
+    def _send(self, inbox: Inbox, job: FleetJob, assignment: Assignment) -> None:
+        try:
+            inbox.send(job, assignment, self._now, self._ports.confirm_lease)
+        except SourceError as error:
+            self._result.unplaced[job.id] = f"it could not be sent to {assignment.cluster}: {error}"
+        else:
+            self._result.given_to.add(assignment.cluster)

@@ -1,0 +1,89 @@
+"""A job that was submitted to a fleet, and the one stored row that says which cluster has it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from scaling.model.jobs import Job
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FleetJob:
+    """One job or gang that has not ended, as its inbox knows it. Its attempts are all one `FleetJob`."""
+
+    # Unique in the fleet. A cluster's source reports the same as `Job.fleet_key`.
+    key: str
+    # What people call it, as in `poolcast explain`.
+    id: str
+    # What it needs: one job, or one for each role of a gang. There is always at least one.
+    parts: tuple[Job, ...]
+    # The regions that it is bound to; empty for any.
+    regions: tuple[str, ...] = ()
+    # The cluster that the inbox has sent it to.
+    sent_to: str | None = None
+    # The cluster in which it has been told to start, or may be running.
+    started_in: str | None = None
+    # Where an attempt has run, if any has. Its data is there.
+    last_ran_in: str | None = None
+    # Whether its checkpoint can be read in every cluster; `None` leaves that to the fleet's setting.
+    checkpoint_follows: bool | None = None
+    # Why it must stay where it has run even so, such as that it would redo finished completions elsewhere.
+    stays_because: str | None = None
+    # Once sent, it may start without a word from the cluster's cycle, as a copy does that meets no admission check.
+    starts_unaided: bool = False
+
+
+class Custody(StrEnum):
+    # The cluster buys for it. It has not started, and cannot until the cluster has claimed it.
+    GIVEN = "given"
+    # It may be running in the cluster, so nobody but that cluster can free it.
+    CLAIMED = "claimed"
+    # The cluster buys nothing more for it, and will not start it. The fleet step gives it anew.
+    RETURNED = "returned"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """What bounds and prices a job's choice of cluster."""
+
+    # By the job's own binding and its team's; `None` is any region, and empty is none.
+    regions: tuple[str, ...] | None = None
+    # The cluster that has its data. Starting anywhere else costs the transfer.
+    data_in: str
+    # Why it may run only there.
+    stays_because: str | None = None
+
+    def allow(self, cluster: str, region: str) -> bool:
+        is_in_bounds = self.regions is None or region in self.regions
+        return is_in_bounds and (self.stays_because is None or cluster == self.data_in)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handover:
+    """One step of a job's way through the fleet."""
+
+    at: datetime
+    cluster: str
+    # `GIVEN` or `RETURNED`.
+    custody: Custody
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assignment:
+    """It is only ever changed by compare-and-swap, so of a claim and a take-back at most one succeeds."""
+
+    key: str
+    job: str
+    inbox: str
+    cluster: str
+    custody: Custody
+    terms: Terms
+    # The latest few, oldest first. There is always one.
+    trail: tuple[Handover, ...]
+    # Of the stored row that this was read from; `None` for one that is yet to be stored.
+    version: str | None = None
+
+    @property
+    def reason(self) -> str:
+        return self.trail[-1].reason
