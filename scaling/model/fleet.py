@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from scaling.model.jobs import Job
+from scaling.model.placement import Departure
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +71,22 @@ class Handover:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class FleetMove:
+    """A running job's move to another cluster, which gets its room first."""
+
+    departure: Departure
+    # Its next attempt, for which the other cluster buys. It is empty once the move is over.
+    stand_ins: tuple[Job, ...]
+    # Then it is given up, if it is not over.
+    until: datetime
+    # How many of the job's earlier moves were given up, in a row.
+    failures: int = 0
+
+    def is_under_way(self, now: datetime) -> bool:
+        return bool(self.stand_ins) and now < self.until
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Assignment:
     """It is only ever changed by compare-and-swap, so of a claim and a take-back at most one succeeds."""
 
@@ -81,9 +98,14 @@ class Assignment:
     terms: Terms
     # The latest few, oldest first. There is always one.
     trail: tuple[Handover, ...]
+    # Its latest move to another cluster, if it has had one.
+    move: FleetMove | None = None
     # Of the stored row that this was read from; `None` for one that is yet to be stored.
     version: str | None = None
 
     @property
     def reason(self) -> str:
         return self.trail[-1].reason
+
+    def moving_to(self, now: datetime) -> str | None:
+        return self.move.departure.destination.cluster if self.move and self.move.is_under_way(now) else None

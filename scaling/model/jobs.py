@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from scaling.model.constraints import HOSTNAME_LABEL, Constraints
-from scaling.model.placement import INFLEXIBLE, Flexibility, Steering
+from scaling.model.placement import INFLEXIBLE, Departure, Flexibility, Steering
 from scaling.model.pools import Priority
 from scaling.model.resources import Resources
 from scaling.model.topology import AffinityTerm, TopologyRules
@@ -156,6 +156,8 @@ class RunningJob:
     gang: str | None = None
     # As in `Job`.
     fleet_key: str = ""
+    # The fleet sets this, and no source.
+    departure: Departure | None = None
 
 
 class Ending(StrEnum):

@@ -43,6 +43,8 @@ class Destination:
     vm_size: str | None = None
     # Where the job's room is now. They bind only a means that has no way to say the two fields above.
     pools: tuple[str, ...] = ()
+    # Only for a move to another cluster of the fleet. The job is stopped, and its next attempt must come held.
+    cluster: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +56,16 @@ class Steering:
 
 
 HELD = Steering()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Departure:
+    """Says that another cluster of the fleet is getting room for a running job."""
+
+    destination: Destination
+    is_ready: bool
+    # The figures.
+    reason: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -37,6 +37,7 @@ class PlannedMove(NamedTuple):
 
     jobs: list[RunningJob]
     old_nodes: list[SimulatedNode]
+    # Empty if it goes to another cluster.
     new_nodes: list[SimulatedNode]
     reason: str
 

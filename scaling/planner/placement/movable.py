@@ -18,7 +18,7 @@ from scaling.model.nodes import CordonState, NodeState
 from scaling.model.pools import PoolState, Priority
 from scaling.model.reasons import ReasonCode
 from scaling.model.resources import Resources
-from scaling.planner.context import PlanContext
+from scaling.planner.context import PlanContext, PlannedMove
 from scaling.planner.placement.actions import steer
 from scaling.planner.placement.destinations import destination_of
 from scaling.planner.scheduling.simulated_node import SimulatedNode
@@ -63,7 +63,9 @@ def movable_tenancies(context: PlanContext) -> list[Tenancy]:
         if any(_is_resting(context, job) for job in tenancy.jobs):
             continue
         why = _why_not(context, tenancy)
-        if why is None:
+        if why is None and any(job.departure for job in tenancy.jobs):
+            _depart(context, tenancy)
+        elif why is None:
             tenancies.append(tenancy)
         elif any(each.option.pool.offering.priority is Priority.REGULAR for each in tenancy.sim_nodes):
             refused[why] += [job for job in tenancy.jobs if job.flexibility.movable]
@@ -71,6 +73,18 @@ def movable_tenancies(context: PlanContext) -> list[Tenancy]:
         text = f"says that it is movable, but is not moved: {why}{and_others(jobs)}"
         context.notes.append(Note(jobs[0].id, text, ReasonCode.NOT_MOVED))
     return tenancies
+
+
+def _depart(context: PlanContext, tenancy: Tenancy) -> None:
+    """No room is sought here for a job that another cluster is buying for. It goes once that room is ready."""
+    departure = tenancy.jobs[0].departure
+    # A job that has come to its nodes since would keep them, and the move would save nothing.
+    if departure and departure.is_ready and len(tenancy.movers) == 1:
+        context.vacated.update(
+            {each.name: f"its jobs are being moved, {departure.reason}" for each in tenancy.sim_nodes}
+        )
+        reason = f"moved to {departure.destination.cluster}, {departure.reason}"
+        context.moves.append(PlannedMove(tenancy.jobs, tenancy.sim_nodes, [], reason))
 
 
 def _tenancies(context: PlanContext, sim_nodes: Sequence[SimulatedNode]) -> Iterator[Tenancy]:
@@ -191,13 +205,15 @@ def await_room(context: PlanContext, tenancy: Tenancy) -> None:
 def order_moves(context: PlanContext) -> None:
     """It comes after the nodes' own actions, so the new nodes are open by then, and the old ones closed."""
     for jobs, old_nodes, new_nodes, reason in context.moves:
-        destination = destination_of(context, [job.shape for job in jobs], new_nodes)
-        option = new_nodes[0].option
+        departure = jobs[0].departure
+        here = None if departure else destination_of(context, [job.shape for job in jobs], new_nodes)
+        destination = departure.destination if departure else here
+        option = (new_nodes or old_nodes)[0].option
         is_told = steer(context, ActionKind.MOVE, jobs, reason, option=option, destination=destination, whole=True)
         if not is_told or context.snapshot.dry_run:
             continue
         grace = timedelta(seconds=max(job.grace_s for job in jobs))
-        passage = Passage(destination=destination, until=context.now + grace + context.policy.timing.start_deadline)
+        passage = Passage(destination=here, until=context.now + grace + context.policy.timing.start_deadline)
         old, new = tuple(each.name for each in old_nodes), tuple(each.name for each in new_nodes)
         moves = {key_of(job): _ordered(context, job, passage) for job in jobs}
         moves[key_of(jobs[0])] = _ordered(context, jobs[0], replace(passage, old_nodes=old, new_nodes=new))
