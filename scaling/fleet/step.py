@@ -148,11 +148,20 @@ class _Step:
         return None
 
     def _given(self, inbox: Inbox, job: FleetJob, terms: Terms, cluster: str, reason: str) -> Assignment:
-        step, earlier = handover(cluster, Custody.GIVEN, reason, self._now), self._assignments.get(job.key)
+        step = replace(handover(cluster, Custody.GIVEN, reason, self._now), data_in=terms.data_in)
+        earlier = self._assignments.get(job.key)
         if earlier:
             return replace(after(earlier, step), terms=terms)
         return Assignment(
-            key=job.key, job=job.id, inbox=inbox.name, cluster=cluster, custody=step.custody, terms=terms, trail=(step,)
+            key=job.key,
+            job=job.id,
+            inbox=inbox.name,
+            cluster=cluster,
+            custody=step.custody,
+            terms=terms,
+            trail=(step,),
+            team=job.parts[0].team,
+            nodes=sum(part.count * part.shape.nodes for part in job.parts),
         )
 
     def _store(self, assignment: Assignment) -> Assignment | None:

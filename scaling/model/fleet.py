@@ -68,6 +68,8 @@ class Handover:
     # `GIVEN` or `RETURNED`.
     custody: Custody
     reason: str
+    # With `GIVEN`: the cluster that had the job's data then. `cost` estimates the transfers from it.
+    data_in: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,6 +100,9 @@ class Assignment:
     terms: Terms
     # The latest few, oldest first. There is always one.
     trail: tuple[Handover, ...]
+    # Whose transfers they are, and to how many nodes.
+    team: str = ""
+    nodes: int = 1
     # Its latest move to another cluster, if it has had one.
     move: FleetMove | None = None
     # Of the stored row that this was read from; `None` for one that is yet to be stored.
