@@ -129,14 +129,22 @@ def parse_configuration(text: str, origin: str, cloudinfo: str | None = None) ->
 
 def _refuse_empty_limits(configuration: Configuration, document: YamlDocument) -> None:
     """A limit whose figure was left out, by a template with an unset variable say, would be no limit."""
+    for place, section in _sections_with_limits(configuration):
+        for key in sorted(section.model_fields_set & {*Limits.model_fields, "regions"}):
+            if getattr(section, key) is None:
+                path = (*place, key)
+                where = f"{document.origin}, line {document.line_of(path)}: {'.'.join(path)}"
+                raise InputError(f"{where}: has no value; for no limit, leave the key out")
+
+
+def _sections_with_limits(configuration: Configuration) -> Iterator[tuple[tuple[str, ...], Section]]:
     for name, cluster in configuration.clusters.items():
-        owners: dict[tuple[str, ...], Limits] = {("groups", group): each for group, each in cluster.groups.items()}
-        for place, limits in {(): cluster, **owners}.items():
-            for key in limits.model_fields_set & Limits.model_fields.keys():
-                if getattr(limits, key) is None:
-                    path = ("clusters", name, *place, key)
-                    where = f"{document.origin}, line {document.line_of(path)}: {'.'.join(path)}"
-                    raise InputError(f"{where}: has no value; for no limit, leave the key out")
+        yield ("clusters", name), cluster
+        yield from ((("clusters", name, "groups", key), group) for key, group in cluster.groups.items())
+        yield from ((("clusters", name, "teams", key), team) for key, team in cluster.teams.items())
+    for name, fleet in configuration.fleets.items():
+        yield ("fleets", name), fleet
+        yield from ((("fleets", name, "teams", key), team) for key, team in fleet.teams.items())
 
 
 def _refuse_unknown_committed_sizes(configuration: Configuration, document: YamlDocument) -> None:

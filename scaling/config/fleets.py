@@ -5,8 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from scaling.config.clusters import Name
-from scaling.config.fields import Amount, Duration, Section, lower_case
+from scaling.config.clusters import Name, Team
+from scaling.config.fields import Amount, Duration, lower_case
+from scaling.config.groups import Limits
 
 MAX_CLUSTERS = 20
 
@@ -14,12 +15,16 @@ MAX_CLUSTERS = 20
 Region = Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,39}$"), BeforeValidator(lower_case)]
 
 
-class FleetTeam(Section):
+class FleetTeam(Team):
+    """Its budget is for all that it runs in the fleet's clusters. A cluster's own `default_max_wait` comes first."""
+
     # The team's jobs run nowhere else, whatever they say themselves.
     regions: Annotated[tuple[Region, ...], Field(min_length=1)] | None = None
 
 
-class Fleet(Section):
+class Fleet(Limits):
+    """The limits are for all that its clusters rent together, whether or not a job was submitted to the fleet."""
+
     clusters: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_CLUSTERS)]
     # Where jobs' data is before they have run.
     home: Name

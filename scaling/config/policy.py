@@ -1,6 +1,6 @@
 """The configuration as the planner takes it: one cluster's rules, with names resolved against the catalog."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
@@ -12,7 +12,7 @@ from catalog.prices import PriceSource
 from catalog.sizes import Catalog, VmSize
 from catalog.zones import ZoneRule
 from scaling.config.auto import AutoSettings
-from scaling.config.clusters import Cluster, Timing
+from scaling.config.clusters import Cluster, Team, Timing
 from scaling.config.configuration import Configuration, Price
 from scaling.config.groups import Group, Limits
 from scaling.config.modes import Mode, Scaling
@@ -21,6 +21,26 @@ from scaling.config.modes_warnings import emptied_groups, mode_warnings, portal_
 from scaling.model.commitments import Commitment, reservation_of_pool
 from scaling.model.pools import Pool
 from scaling.model.tuning import USUAL_TUNING, Tuning
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FleetLimits:
+    """What a fleet allows all its clusters together."""
+
+    name: str
+    clusters: tuple[str, ...]
+    limits: Limits
+    # By team, in dollars a month.
+    team_budgets: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def has_caps(self) -> bool:
+        limits = self.limits
+        return any(cap is not None for cap in (limits.max_nodes, limits.max_gpus, limits.max_spend_per_hour))
+
+    @property
+    def has_budgets(self) -> bool:
+        return self.limits.monthly_budget is not None or bool(self.team_budgets)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +53,8 @@ class Policy:
     team_budgets: Mapping[str, float] = field(default_factory=dict)
     # By team, how long its jobs may wait if they do not say.
     team_max_waits: Mapping[str, timedelta] = field(default_factory=dict)
+    # `None` unless the cluster is in a fleet that has a cap or a budget.
+    fleet: FleetLimits | None = None
     # The reservations and savings plans that all the clusters share.
     shared_commitments: tuple[Commitment, ...] = ()
     zone_rule: ZoneRule = field(default_factory=ZoneRule)
@@ -56,6 +78,11 @@ class Policy:
         """With the groups' `reserved` pools, each of which is a reservation of its own."""
         pools = (pool for group in self.groups.values() for pool in group.reserved.items())
         return (*(reservation_of_pool(name, nodes) for name, nodes in pools), *self.shared_commitments)
+
+    @property
+    def budgeted_teams(self) -> Collection[str]:
+        """Those whose spend must be kept apart, however many teams there are."""
+        return {*self.team_budgets, *self.fleet.team_budgets} if self.fleet else self.team_budgets
 
     @property
     def has_default_waits(self) -> bool:
@@ -96,13 +123,14 @@ def make_policy(configuration: Configuration, cluster: Cluster, catalog: Catalog
     for name, settings in modes.items():
         offered = {key: list(map(catalog.require, each.vm_sizes)) for key, each in groups.items() if each.mode == name}
         warnings += [*mode_warnings(name, settings, catalog), *emptied_groups(name, settings, offered)]
+    fleet = _fleet_of(configuration, cluster)
+    fleet_waits = _max_waits(configuration.fleets[fleet].teams) if fleet else {}
     return Policy(
         groups=groups,
-        limits=Limits(**{name: getattr(cluster, name) for name in Limits.model_fields}),
-        team_budgets={name: t.monthly_budget for name, t in cluster.teams.items() if t.monthly_budget is not None},
-        team_max_waits={
-            name: team.default_max_wait for name, team in cluster.teams.items() if team.default_max_wait is not None
-        },
+        limits=_limits(cluster),
+        team_budgets=_budgets(cluster.teams),
+        team_max_waits=fleet_waits | _max_waits(cluster.teams),
+        fleet=fleet_limits(configuration, fleet) if fleet else None,
         shared_commitments=configuration.commitments(),
         zone_rule=configuration.cloud.zone_rule(catalog.region),
         timing=cluster.timing,
@@ -116,6 +144,32 @@ def make_policy(configuration: Configuration, cluster: Cluster, catalog: Catalog
         portal_webapp_link=scaling.portal_webapp_link,
         warnings=warnings,
     )
+
+
+def fleet_limits(configuration: Configuration, name: str) -> FleetLimits | None:
+    """`None` if the fleet has neither a cap nor a budget."""
+    fleet = configuration.fleets[name]
+    limits = FleetLimits(name=name, clusters=fleet.clusters, limits=_limits(fleet), team_budgets=_budgets(fleet.teams))
+    return limits if limits.has_caps or limits.has_budgets else None
+
+
+def _fleet_of(configuration: Configuration, cluster: Cluster) -> str | None:
+    for name, each in configuration.clusters.items():
+        if each.resource_id == cluster.resource_id:
+            return configuration.fleet_of(name)
+    return None
+
+
+def _limits(owner: Limits) -> Limits:
+    return Limits(**{name: getattr(owner, name) for name in Limits.model_fields})
+
+
+def _budgets(teams: Mapping[str, Team]) -> dict[str, float]:
+    return {name: team.monthly_budget for name, team in teams.items() if team.monthly_budget is not None}
+
+
+def _max_waits(teams: Mapping[str, Team]) -> dict[str, timedelta]:
+    return {name: team.default_max_wait for name, team in teams.items() if team.default_max_wait is not None}
 
 
 def sizes_in_play(
