@@ -109,8 +109,9 @@ class Job:
     # What all attempts at this work go by, where each has an id of its own.
     work_id: str = ""
     flexibility: Flexibility = INFLEXIBLE
-    # A Deployment's pod, say. Somebody is waiting for it, so no default of its team or group makes it wait.
-    is_service: bool = False
+    # Whether its team's or group's default may make it wait. It may not if somebody is waiting for it, as for a
+    # Deployment's pod, or if its owner may give up on it at a time that Poolcast cannot see.
+    takes_default_wait: bool = True
     # `None` where the source has no means to steer it. A gang's members are steered together.
     steering: Steering | None = None
     # As in `RunningJob`, where that is known before the job starts.

@@ -60,7 +60,7 @@ class Allowances:
         """How long the job may lose in all. A default is only for a job that has said nothing itself."""
         if job.flexibility.max_wait_s is not None:
             return timedelta(seconds=job.flexibility.max_wait_s)
-        if job.flexibility.deadline is not None or (isinstance(job, Job) and job.is_service):
+        if job.flexibility.deadline is not None or (isinstance(job, Job) and not job.takes_default_wait):
             return None
         of_team = self._context.policy.team_max_waits.get(job.team)
         if of_team is not None or not self._groups_have_defaults:

@@ -213,7 +213,7 @@ class SimulatedSource:
             checkpoint_s=self._checkpoint_s,
             flexibility=_flexibility(job),
             steering=self._steering(job.job_id),
-            is_service=job.service,
+            takes_default_wait=not job.service,
         )
 
     def _running_job(self, run: Run) -> RunningJob:

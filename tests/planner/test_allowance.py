@@ -87,7 +87,10 @@ def test_a_job_goes_before_its_team_and_its_team_before_its_group():
 
 
 def test_no_default_makes_a_service_wait():
-    assert hours_left(allowing(shape(groups=("first",)), {"is_service": True}), {"default_max_wait": "3h"}) is None
+    assert (
+        hours_left(allowing(shape(groups=("first",)), {"takes_default_wait": False}), {"default_max_wait": "3h"})
+        is None
+    )
 
 
 def test_a_groups_default_is_not_for_a_job_that_a_group_without_one_could_run():

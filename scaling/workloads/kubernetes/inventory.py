@@ -181,6 +181,14 @@ class ClusterObjects:
             except InputError as error:
                 raise InputError(f"the template {key}: {error}") from None
 
+    def job_of(self, pod: Pod) -> OwningJob | None:
+        """The batch Job that controls the pod, if it has been read."""
+        if pod.owning_job is None:
+            return None
+        job_id, uid = pod.owning_job
+        job = self.owning_jobs.get(job_id)
+        return job if job and job.metadata.uid == uid else None
+
     def serves(self, namespace: str) -> bool:
         return not self.settings.namespaces or namespace in self.settings.namespaces
 

@@ -29,6 +29,9 @@ class PodJobs:
         marks = {"labels": origin.labels | template.metadata.labels, "annotations": template.metadata.annotations}
         pod = self._inventory.pod_of_template(key, origin.model_copy(update=marks))
         job = self._job(pod, *self._shapes.of(self._inventory.templates[key]))
+        if _QUEUE_LABEL in origin.labels and pod.role is Role.JOB:
+            # Kueue has its owner suspended, so no deadline is running.
+            job = replace(job, takes_default_wait=True)
         gates = [gate for gate in other_gates(template.spec) if not gate.startswith(_KUEUE_GATES)]
         if gates and not job.obstacle:
             why = f"its pods will wait behind the scheduling gate {gates[0]}, so no node is added for them"
@@ -57,9 +60,14 @@ class PodJobs:
             time_limit_s=pod.time_limit_s,
             obstacle=blocked_reason,
             held_back=pod.expendable,
-            is_service=pod.role is Role.SERVICE,
+            takes_default_wait=self._shows_its_deadline(pod),
             flexibility=pod.flexibility,
         )
+
+    def _shows_its_deadline(self, pod: Pod) -> bool:
+        """Argo, Kubeflow and Airflow give up on a pending pod by limits of their own, and only a Job's is read."""
+        job = self._inventory.job_of(pod)
+        return job is not None and (job.metadata.owner is None or job.metadata.owner.kind == "CronJob")
 
 
 def brief_refusal(words: str | None) -> str | None:

@@ -12,7 +12,6 @@ from scaling.workloads.kubernetes.disruption_budgets import DisruptionBudgets
 from scaling.workloads.kubernetes.gate_patches import without
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.occupancy import Room
-from scaling.workloads.kubernetes.owning_jobs import OwningJob
 from scaling.workloads.kubernetes.pods import Pod
 
 
@@ -25,7 +24,7 @@ class SteerablePods:
         pods = self.pods
         if self._inventory.owning_jobs:
             # A pod that says nothing may have its group's or team's default wait, which its Job bounds too.
-            pods = pods | {pod.id: pod for pod in self._inventory.pods if pod.waiting and self._job_of(pod)}
+            pods = pods | {pod.id: pod for pod in self._inventory.pods if pod.waiting and self._inventory.job_of(pod)}
         return [self._waiting(job, pods[job.id]) if job.id in pods else job for job in jobs]
 
     def mark_running(self, rooms: Iterable[Room]) -> list[RunningJob]:
@@ -70,7 +69,7 @@ class SteerablePods:
             return "it is in a gang, whose pods can be moved together only as a Kueue Workload"
         if pod.owning_job is None:
             return "only a Job is sure to replace an evicted pod without using up a retry"
-        job = self._job_of(pod)
+        job = self._inventory.job_of(pod)
         return job.objection_to_evicting() if job else "its Job could not be read"
 
     def _waiting(self, job: Job, pod: Pod) -> Job:
@@ -111,19 +110,12 @@ class SteerablePods:
 
     def _flexibility(self, pod: Pod) -> Flexibility:
         """A Job's pods share one allowance, or each replacement would start it afresh."""
-        own, job = pod.flexibility, self._job_of(pod)
+        own, job = pod.flexibility, self._inventory.job_of(pod)
         if job is None:
             return own
         is_later = job.started_at is not None and job.started_at < pod.created_at
         flexibility = replace(own, cut_off_at=job.cut_off_at, first_submitted_at=job.started_at if is_later else None)
         return INFLEXIBLE if flexibility == INFLEXIBLE else flexibility
-
-    def _job_of(self, pod: Pod) -> OwningJob | None:
-        if pod.owning_job is None:
-            return None
-        job_id, uid = pod.owning_job
-        job = self._inventory.owning_jobs.get(job_id)
-        return job if job and job.metadata.uid == uid else None
 
     @cached_property
     def _budgets(self) -> DisruptionBudgets:

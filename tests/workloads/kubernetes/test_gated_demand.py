@@ -133,6 +133,34 @@ def test_a_movable_pod_says_why_it_is_not_moved(others, fields, why):
     assert why in job.immovable_because
 
 
-def test_a_deployments_pod_is_told_from_a_jobs_so_that_no_default_makes_it_wait():
-    pods = waiting("web", owner="ReplicaSet/web", restartPolicy="Always"), waiting("train", owner="Job/train")
-    assert {job.id: job.is_service for job in report_of(*pods).jobs} == {"default/web": True, "default/train": False}
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"owner": "ReplicaSet/web", "restartPolicy": "Always"},
+        {"owner": "Workflow/etl"},
+        {"owner": "PyTorchJob/train"},
+        {"owner": "Job/unread"},
+        {"owner": None},
+    ],
+)
+def test_no_default_makes_a_pod_wait_whose_owner_may_give_up_on_it_unseen(fields):
+    (job,) = report_of(waiting("p", **fields)).jobs
+    assert not job.takes_default_wait
+
+
+@pytest.mark.parametrize(("owner", "waits"), [(None, True), ("CronJob", True), ("MPIJob", False)])
+def test_a_default_makes_a_jobs_pod_wait_unless_that_job_is_part_of_something_else(owner, waits):
+    owning = gated_job("train")
+    owning["metadata"] |= {"namespace": "default", "uid": "u"}
+    owning["metadata"]["ownerReferences"] = [{"kind": owner, "name": "o", "controller": True}] if owner else []
+    reference = {"kind": "Job", "name": "train", "uid": "u", "controller": True}
+    (job,) = report_of(owning, waiting("p", meta={"ownerReferences": [reference]})).jobs
+    assert job.takes_default_wait is waits
+
+
+@pytest.mark.parametrize(("labels", "waits"), [({}, False), ({"kueue.x-k8s.io/local-queue-name": "q"}, True)])
+def test_a_default_makes_a_request_wait_only_if_kueue_has_suspended_its_owner(labels, waits):
+    objects = request("r", 2)
+    next(each for each in objects if each["kind"] == "ProvisioningRequest")["metadata"]["labels"] = labels
+    (job,) = report_of(*objects).jobs
+    assert job.takes_default_wait is waits
