@@ -66,6 +66,20 @@ class Configuration(Section):
         return self
 
     @model_validator(mode="after")
+    def _each_manager_has_one_dispatcher(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, fleet in self.fleets.items():
+            if fleet.multikueue is None:
+                continue
+            problem = fleet.multikueue.problem(fleet.clusters, self.clusters)
+            if problem:
+                raise ValueError(f"fleets.{name}.multikueue.{problem}")
+            first = owners.setdefault(fleet.multikueue.address(self.clusters), name)
+            if first != name:
+                raise ValueError(f"{first} and {name} have the same MultiKueue manager, which takes one dispatcher")
+        return self
+
+    @model_validator(mode="after")
     def _each_commitment_has_its_own_name(self) -> Self:
         for name in self.reservations.keys() & self.savings_plans.keys():
             raise ValueError(f"{name} is both a reservation and a savings plan; give each a name of its own")

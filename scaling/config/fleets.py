@@ -1,13 +1,14 @@
 """A fleet: some of the configured clusters, among which Poolcast chooses for each job that is submitted to it."""
 
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from scaling.config.clusters import Name, Team
 from scaling.config.fields import Amount, Duration, lower_case
 from scaling.config.groups import Limits
+from scaling.config.multikueue import MultiKueueSettings
 
 MAX_CLUSTERS = 20
 
@@ -34,6 +35,12 @@ class Fleet(Limits):
     # Whether every cluster can read jobs' checkpoints. If not, a job that has run stays in its cluster.
     checkpoints_follow: bool = False
     teams: dict[str, FleetTeam] = Field(default_factory=dict)
+    multikueue: MultiKueueSettings | None = None
+
+    @field_validator("multikueue", mode="before")
+    @classmethod
+    def _a_bare_key_is_not_absent(cls, value: Any) -> Any:
+        return {} if value is None else value
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

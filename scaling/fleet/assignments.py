@@ -27,11 +27,12 @@ def terms_of(job: FleetJob, fleet: Fleet) -> Terms:
         if team and team.regions:
             bindings.append(set(team.regions))
     regions = tuple(sorted(set.intersection(*bindings))) if bindings else None
+    clusters = () if job.held_because else job.clusters
     if job.last_ran_in is None:
-        return Terms(regions=regions, data_in=fleet.home)
+        return Terms(regions=regions, clusters=clusters, data_in=fleet.home)
     follows = fleet.checkpoints_follow if job.checkpoint_follows is None else job.checkpoint_follows
     stays_because = job.stays_because or (None if follows else "nothing says that its checkpoint can follow it")
-    return Terms(regions=regions, data_in=job.last_ran_in, stays_because=stays_because)
+    return Terms(regions=regions, clusters=clusters, data_in=job.last_ran_in, stays_because=stays_because)
 
 
 def handover(cluster: str, custody: Custody, reason: str, now: datetime) -> Handover:

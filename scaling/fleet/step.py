@@ -129,7 +129,7 @@ class _Step:
     def _give(self, inbox: Inbox, job: FleetJob, candidate: Candidate, choice: Choice) -> str | None:
         """Returns why the job still has no cluster, if it has none."""
         if choice.cluster is None:
-            return choice.reason
+            return job.held_because or choice.reason
         if not self._writes_left:
             self._result.has_more = True
             return None

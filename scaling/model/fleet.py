@@ -20,6 +20,10 @@ class FleetJob:
     parts: tuple[Job, ...]
     # The regions that it is bound to; empty for any.
     regions: tuple[str, ...] = ()
+    # The only clusters that its inbox could send it to; `None` for any.
+    clusters: tuple[str, ...] | None = None
+    # Why it is given to no cluster for now, such as that its binding cannot be read.
+    held_because: str | None = None
     # The cluster that the inbox has sent it to.
     sent_to: str | None = None
     # The cluster in which it has been told to start, or may be running.
@@ -49,12 +53,16 @@ class Terms:
 
     # By the job's own binding and its team's; `None` is any region, and empty is none.
     regions: tuple[str, ...] | None = None
+    # Those that its inbox could send it to; `None` is any cluster, and empty is none.
+    clusters: tuple[str, ...] | None = None
     # The cluster that has its data. Starting anywhere else costs the transfer.
     data_in: str
     # Why it may run only there.
     stays_because: str | None = None
 
     def allow(self, cluster: str, region: str) -> bool:
+        if self.clusters is not None and cluster not in self.clusters:
+            return False
         is_in_bounds = self.regions is None or region in self.regions
         return is_in_bounds and (self.stays_because is None or cluster == self.data_in)
 
