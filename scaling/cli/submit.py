@@ -12,7 +12,7 @@ from scaling.cli.tables import printable
 from scaling.client import Answer, JobClient, Ticket
 from scaling.model.resources import MIB
 from scaling.store.names import ANSWERS_CONTAINER, JOBS_QUEUE
-from scaling.workloads.queue.messages import Event, Message
+from scaling.workloads.queue.messages import Event, Message, new_reply_key
 
 _OPTIONS = {
     "name": "a name that similar jobs share, by which run times are forecast",
@@ -37,6 +37,9 @@ _OPTIONS = {
     "grace_s": "seconds that it takes to stop for a move (default: 0)",
     "first_submitted_at": "after an eviction or a move: the time that the first --wait printed under this name",
     "reply_key": "the secret name of its answer, 32 to 128 characters (default: with --wait, a random one)",
+    "fleet": "the fleet that is to choose its cluster, in place of --cluster; a submission needs --wait",
+    "regions": "the only regions that it may run in, such as westeurope,northeurope (default: any)",
+    "checkpoint_follows": "true if every cluster of its fleet can read its checkpoint (default: the fleet's setting)",
 }
 
 
@@ -74,14 +77,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     fields = {name: getattr(arguments, name) for name in ("job_id", "event", "node_names", *_OPTIONS)}
+    fields["cluster"] = arguments.cluster
+    _check_waiting(arguments)
+    if arguments.wait:
+        fields["reply_key"] = arguments.reply_key or new_reply_key()
     message = Message.checked(fields)  # a mistake is named even where there is nothing to send to
     if 0 < parse_bytes(message.memory or 0) < MIB:
         raise InputError(f"--memory: a bare number is bytes; did you mean {arguments.memory}Gi?")
-    _check_waiting(arguments)
     account, _ = find_account(arguments)
     client = JobClient(
         account.queues.get_queue_client(JOBS_QUEUE),
         cluster=arguments.cluster,
+        fleet=arguments.fleet,
         answers=lambda: account.blobs.get_container_client(ANSWERS_CONTAINER),
     )
     with reporting_failures():
@@ -105,6 +112,8 @@ def _check_waiting(arguments: argparse.Namespace) -> None:
         raise InputError(f"--event {arguments.event} gets no answer, so there is nothing to wait for")
     if arguments.wait_for_move and not arguments.reply_key:
         raise InputError("--wait-for-move needs the --reply-key that --wait printed")
+    if arguments.fleet and arguments.event == "submitted" and not (waits or arguments.reply_key):
+        raise InputError("--fleet needs --wait, since the job must be told its cluster")
     if arguments.json and not waits:
         raise InputError("--json prints an answer, so it needs --wait or --wait-for-move")
 

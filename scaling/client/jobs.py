@@ -27,14 +27,28 @@ class JobClient:
     """
 
     def __init__(
-        self, queue: QueueClient, *, cluster: str | None = None, answers: Callable[[], ContainerClient] | None = None
+        self,
+        queue: QueueClient,
+        *,
+        cluster: str | None = None,
+        fleet: str | None = None,
+        answers: Callable[[], ContainerClient] | None = None,
     ) -> None:
-        """`answers` is called only when one is wanted, since a connection string may be for the queue alone."""
-        self._queue, self._cluster, self._answers = queue, cluster, cache(answers) if answers else None
+        """Every message names `cluster` or `fleet`, if one is given.
+
+        `answers` is called only when one is wanted, since a connection string may be for the queue alone.
+        """
+        self._queue, self._answers = queue, cache(answers) if answers else None
+        self._address = {"cluster": cluster, "fleet": fleet}
 
     @classmethod
     def from_account(
-        cls, account: str, credential: TokenCredential | None = None, *, cluster: str | None = None
+        cls,
+        account: str,
+        credential: TokenCredential | None = None,
+        *,
+        cluster: str | None = None,
+        fleet: str | None = None,
     ) -> Self:
         """`account` is the storage account's name. With no credential, whoever is signed in is used."""
         if credential is None:
@@ -44,14 +58,18 @@ class JobClient:
         return cls(
             QueueClient(f"https://{account}.queue.core.windows.net", JOBS_QUEUE, credential),
             cluster=cluster,
+            fleet=fleet,
             answers=lambda: ContainerClient(f"https://{account}.blob.core.windows.net", ANSWERS_CONTAINER, credential),
         )
 
     @classmethod
-    def from_connection_string(cls, connection_string: str, *, cluster: str | None = None) -> Self:
+    def from_connection_string(
+        cls, connection_string: str, *, cluster: str | None = None, fleet: str | None = None
+    ) -> Self:
         return cls(
             QueueClient.from_connection_string(connection_string, JOBS_QUEUE),
             cluster=cluster,
+            fleet=fleet,
             answers=lambda: ContainerClient.from_connection_string(connection_string, ANSWERS_CONTAINER),
         )
 
@@ -77,6 +95,7 @@ class JobClient:
         max_wait_s: float | None = None,
         deadline: datetime | None = None,
         movable: bool = False,
+        regions: Sequence[str] | None = None,
     ) -> None:
         """Call it before the job can start. Resources are for each node, and a bare number for memory is bytes."""
         self.send(
@@ -100,6 +119,7 @@ class JobClient:
                 "max_wait_s": max_wait_s,
                 "deadline": deadline,
                 "movable": movable,
+                "regions": regions,
             }
         )
 
@@ -131,7 +151,7 @@ class JobClient:
                     ) from None
                 return None
 
-        return Ticket({"cluster": self._cluster, "job_id": job_id, **fields}, self.send, read)
+        return Ticket({**self._address, "job_id": job_id, **fields}, self.send, read)
 
     def started(self, job_id: str, node_names: Sequence[str]) -> None:
         names = [node_names] if isinstance(node_names, str) else list(node_names)
@@ -148,7 +168,7 @@ class JobClient:
 
     def send(self, fields: Mapping[str, Any]) -> None:
         """Any message, by its JSON fields."""
-        text = Message.checked({"cluster": self._cluster, "at": datetime.now(UTC), **fields}).text()
+        text = Message.checked({**self._address, "at": datetime.now(UTC), **fields}).text()
         if len(text.encode()) > MAX_MESSAGE_BYTES:
             raise InputError("message: larger than a queue's limit of 64 KiB; report the nodes in several messages")
         self._queue.send_message(text, time_to_live=_NEVER_EXPIRES)

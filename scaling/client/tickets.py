@@ -1,6 +1,5 @@
 """A submitter's side of the answers: waiting for one, and going on without it if the app has stopped."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from time import monotonic, sleep
@@ -10,7 +9,7 @@ from azure.core.exceptions import AzureError, ClientAuthenticationError
 
 from catalog.errors import InputError
 from scaling.workloads.queue.answers import KEEP_ALIVE_EVERY, Answer, answer_blob, release_blob, wait_ends_at
-from scaling.workloads.queue.messages import Message
+from scaling.workloads.queue.messages import CLOCK_SKEW, Message, new_reply_key
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 15
 _FORBIDDEN = 403
@@ -31,7 +30,7 @@ class Ticket:
         now: Callable[[], datetime] = utc_now,
     ) -> None:
         """`fields` are those of its `submitted` message. `read` gives a blob of `answers`, if it exists."""
-        self.reply_key: str = fields.get("reply_key") or secrets.token_hex(16)
+        self.reply_key: str = fields.get("reply_key") or new_reply_key()
         self._fields = {**fields, "reply_key": self.reply_key}
         self._message = Message.checked(self._fields)
         self._send, self._read, self._now = send, read, now
@@ -69,18 +68,20 @@ class Ticket:
         """One look, for a submitter with a loop of its own: the answer `start`, or `None` while the job is held."""
         if self._has_given_up:
             return self.answer
-        self.refresh()
-        answer, now = self.answer, self._now()
+        # The time comes first, so that a process which is held up between the two does not act on an old hold.
+        now = self._now()
+        is_current, answer = self.refresh(), self.answer
         if answer and answer.verdict == "refused":
             raise InputError(f"job {answer.job_id} was refused: {answer.reason}")
         if answer and answer.verdict != "hold":
             return answer
-        expires_at = answer.expires_at if answer else None
-        if now >= (expires_at or wait_ends_at(self._message.latest_start(self._submitted_at), self._submitted_at)):
+        # A fleet's job may have gone elsewhere since a hold was read, so only a current one says where it may start.
+        knows_where = not self._message.fleet or (is_current and answer and answer.cluster)
+        if knows_where and now >= self._end_of_wait():
             return self._give_up("its time has come, and Poolcast has said nothing more")
-        if answer is None and self._is_released():
+        if knows_where and answer is None and self._is_released():
             return self._give_up("let through unsteered by `poolcast release`")
-        if now - self._sent_at >= KEEP_ALIVE_EVERY:
+        if self._is_time_to_repeat(now):
             try:
                 self.submit()
             except AzureError as error:
@@ -94,18 +95,31 @@ class Ticket:
     def resubmit(self, *, evicted: bool = False) -> "Ticket":
         """Call it once the job has stopped, for a move or by an eviction. It frees its nodes, and is placed afresh."""
         end = "failed" if evicted else "cancelled"
-        self._send({"event": end, **{name: self._fields.get(name) for name in ("job_id", "cluster", "user")}})
+        self._send({"event": end, **{name: self._fields.get(name) for name in ("job_id", "cluster", "fleet", "user")}})
         fields = {**self._fields, "reply_key": None, "first_submitted_at": self.first_submitted_at}
         ticket = Ticket(fields, self._send, self._read, self._now)
         ticket.submit()
         return ticket
 
-    def refresh(self) -> None:
-        """Reads `answer` again."""
+    def refresh(self) -> bool:
+        """Reads `answer` again, and says whether there was one to be read."""
         answer = Answer.parse(self._blob(answer_blob(self.reply_key)) or b"")
         if answer and answer.job_id != self._message.job_id:
             raise InputError("reply_key: it is another job's; make up a new one for each attempt")
         self.answer = answer or self.answer
+        return answer is not None
+
+    def _end_of_wait(self) -> datetime:
+        if self.answer and self.answer.expires_at:
+            return self.answer.expires_at
+        return wait_ends_at(self._message.latest_start(self._submitted_at), self._submitted_at)
+
+    def _is_time_to_repeat(self, now: datetime) -> bool:
+        """A job whose `start` was taken back keeps its nodes, and its cluster, until it says that it still waits."""
+        taken_back_at = self.answer.taken_back_at if self.answer else None
+        if taken_back_at and self._sent_at <= taken_back_at + 2 * CLOCK_SKEW < now:
+            return True
+        return now - self._sent_at >= KEEP_ALIVE_EVERY
 
     def _move(self) -> Answer | None:
         self.refresh()
@@ -125,12 +139,14 @@ class Ticket:
 
         While storage is down that cannot be said, and the wait goes on.
         """
+        job_id, cluster, fields = self._message.job_id, self._message.cluster, {**self._fields, "reply_key": None}
+        if self._message.fleet and self.answer:
+            cluster = fields["starting_in"] = self.answer.cluster
         try:
-            self._send({**self._fields, "reply_key": None})
+            self._send(fields)
         except AzureError as error:
             _raise_unless_passing(error)
             return None
-        job_id, cluster = self._message.job_id, self._message.cluster
         self.answer = Answer(job_id=job_id, cluster=cluster, verdict="start", reason=reason, at=self._now())
         self._has_given_up = True
         return self.answer

@@ -4,6 +4,7 @@ import base64
 import binascii
 import json
 import re
+import secrets
 from collections.abc import Hashable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
@@ -22,6 +23,7 @@ from pydantic import (
 )
 
 from catalog.errors import InputError
+from catalog.sizes import normalise_region
 from scaling.config.clusters import CpuQuantity, MemoryQuantity
 from scaling.config.fields import Amount, Count, PositiveCount, lower_case, refuse_misspellings, shortened, validated
 from scaling.config.files import decode, parse_json
@@ -33,6 +35,8 @@ _LONGEST_WAIT_S = 366 * 24 * 3600
 _ORIGIN = "message"
 _VERSION = 1
 _NOT_KEPT = "(not kept)"
+_MOST_REGIONS = 100
+_FLEET_FIELDS = frozenset({"fleet", "regions", "checkpoint_follows", "starting_in"})
 _EARLIEST, _LATEST = datetime(2000, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 
 
@@ -42,16 +46,36 @@ def _plausible_time(value: datetime) -> datetime:
     return value.astimezone(UTC)
 
 
+def new_reply_key() -> str:
+    return secrets.token_hex(16)
+
+
 def checked_reply_key(key: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{32,128}", key):
         raise ValueError("should be 32 to 128 random letters, digits, - and _, such as a UUID")
     return key
 
 
+def _listed(names: Any) -> Any:
+    """A command line or a template gives a list as one text, with commas."""
+    return names.split(",") if isinstance(names, str) else names
+
+
+def _checked_regions(names: tuple[str, ...]) -> tuple[str, ...]:
+    regions = sorted(set(map(normalise_region, names)))
+    # An unset variable in a template must not lift a binding.
+    if not regions or "" in regions:
+        raise ValueError("should name regions, such as westeurope; for any region, leave it out")
+    return tuple(regions)
+
+
 Event = Literal["submitted", "started", "finished", "failed", "cancelled"]
 Time = Annotated[AwareDatetime, AfterValidator(_plausible_time)]
 Text = Annotated[str, Field(max_length=1024)]
 Word = Annotated[Text, Field(min_length=1), BeforeValidator(lower_case)]
+Regions = Annotated[
+    tuple[Text, ...], Field(max_length=_MOST_REGIONS), BeforeValidator(_listed), AfterValidator(_checked_regions)
+]
 Seconds = Annotated[Amount, Field(le=1e9)]
 # It names a blob, and is all that keeps other submitters from reading that blob.
 ReplyKey = Annotated[str, AfterValidator(checked_reply_key)]
@@ -65,6 +89,7 @@ class Message(BaseModel):
     event: Annotated[Event, BeforeValidator(lower_case)] = "submitted"
     job_id: Annotated[Text, Field(min_length=1)]
     cluster: Word | None = None
+    fleet: Word | None = None
     at: Time | None = None
     version: Text | None = None
 
@@ -95,6 +120,13 @@ class Message(BaseModel):
     # With one, the submitter promises not to start the job before its answer says so.
     reply_key: ReplyKey | None = None
 
+    # It may run nowhere else.
+    regions: Regions = ()
+    # Whether every cluster of its fleet can read its checkpoint. `None` leaves that to the fleet's setting.
+    checkpoint_follows: bool | None = None
+    # In place of the key, once the wait of a fleet's job has run out: the cluster that its last hold named.
+    starting_in: Word | None = None
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_misspellings(cls, data: Any) -> Any:
@@ -103,8 +135,22 @@ class Message(BaseModel):
         given = {key: value for key, value in data.items() if value is not None}
         # A report is never refused for this: without its node_names it is still safe, and better than none.
         if lower_case(given.get("event", "submitted")) == "submitted":
-            refuse_misspellings(data, list(cls.model_fields))
+            # Outside a fleet, a field such as `region` is the submitter's own.
+            known = [name for name in cls.model_fields if "fleet" in given or name not in _FLEET_FIELDS]
+            refuse_misspellings(data, known)
         return given
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.event != "submitted":
+            return self
+        if self.fleet and self.cluster:
+            raise ValueError("give `fleet` or `cluster`, not both: a job that is sent to one cluster stays there")
+        if self.fleet and not (self.reply_key or self.starting_in):
+            raise ValueError("a fleet's job must wait to be told its cluster, so it needs a `reply_key`")
+        if self.starting_in and (self.reply_key or not self.fleet):
+            raise ValueError("`starting_in` ends the wait of a fleet's job, so it takes `fleet` and no `reply_key`")
+        return self
 
     @field_validator("version")
     @classmethod
@@ -138,10 +184,11 @@ class Message(BaseModel):
     @property
     def submitter(self) -> Hashable:
         """Two submissions under one id that differ in this are two jobs."""
+        owner = self.user, self.team, self.name, self.regions
         if self.user:
-            return self.user, self.team, self.name
+            return owner
         # Many submitters name no user, and then only what they ask for tells them apart.
-        return self.team, self.name, self.cpus, self.memory, self.gpus, self.vm_size, self.group, self.nodes, self.count
+        return *owner, self.cpus, self.memory, self.gpus, self.vm_size, self.group, self.nodes, self.count
 
     def dated(self, inserted_at: datetime) -> Self:
         """The queue's insertion time stands in for an `at` that is missing, or that a fast clock has set.
@@ -158,7 +205,7 @@ class Message(BaseModel):
 
     def essence(self) -> str:
         """What a repetition has in common with the original."""
-        return self.model_dump_json(exclude_defaults=True, exclude={"at", "cluster", "version"})
+        return self.model_dump_json(exclude_defaults=True, exclude={"at", "cluster", "fleet", "version"})
 
     def identity(self) -> str:
         """What a redelivery has in common with the original. With another `at`, it may be of another attempt."""
