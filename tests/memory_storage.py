@@ -17,6 +17,7 @@ class MemoryStorage:
     def __init__(self, now):
         self.now = now
         self.rows = defaultdict(dict)
+        self.row_versions = {}
         self.contents = defaultdict(dict)
         self.leases = {}
         self.messages = defaultdict(list)
@@ -24,7 +25,7 @@ class MemoryStorage:
         self.around = None
         # The tables and containers whose writes fail.
         self.broken = set()
-        self._serial = count()
+        self._serial, self._row_serial = count(), count()
         self.storage = Storage(self, self, self)
 
     @contextmanager
@@ -65,12 +66,37 @@ class MemoryStorage:
                 for key in keys:
                     self.rows[table, partition].pop(key, None)
 
+    def scan_with_versions(self, table, partition):
+        with self.call("scan", writes=False):
+            rows = sorted(self.rows[table, partition].items())
+            return iter([(dict(row), self._version_of(table, partition, key)) for key, row in rows])
+
+    def swap_row(self, table, row, version):
+        with self.call("swap row", writes=True):
+            self._check_writable(table)
+            check_row(table, row)
+            partition, key = row["PartitionKey"], row["RowKey"]
+            if self._version_of(table, partition, key) != version:
+                return None
+            self.rows[table, partition].pop(key, None)
+            self._merge(table, row)
+            return self._version_of(table, partition, key)
+
+    def delete_row(self, table, partition, key, version):
+        with self.call("delete", writes=True):
+            if self._version_of(table, partition, key) == version:
+                del self.rows[table, partition][key]
+
+    def _version_of(self, table, partition, key):
+        return str(self.row_versions.get((table, partition, key))) if key in self.rows[table, partition] else None
+
     def _merge(self, table, row):
         self._check_writable(table)
         partition = self.rows[table, row["PartitionKey"]]
         merged = partition.get(row["RowKey"], {}) | {name: value for name, value in row.items() if value is not None}
         check_row(table, merged)
         partition[row["RowKey"]] = merged
+        self.row_versions[table, row["PartitionKey"], row["RowKey"]] = next(self._row_serial)
 
     def _check_writable(self, name):
         if name in self.broken:

@@ -7,7 +7,7 @@
 
 Kubernetes is off unless `cluster` says otherwise. `cluster` adds to the cluster's settings and `top` to the whole
 configuration. `rig.each_step` are called before each round of deliveries, which is where a test moves its scheduler.
-`rig.use_schedulers` puts in sources of its own.
+`rig.use_schedulers` puts in sources of its own. `tests/fleet_rig.py` has several clusters.
 """
 
 import json
@@ -55,13 +55,13 @@ class AppClock:
 
 
 class Rig:
+    name = CLUSTER
+
     def __init__(self, groups, *, cluster=None, top=None, start=NOW, credential=None, environ=None, **simulation):
         self.clock = _Clock(start)
         self.app_clock = AppClock(self.clock)
-        self.aks = SimulatedAks(self.clock.now, **{k: v for k, v in simulation.items() if k in _OF_SERVICE})
-        self.resource_id = self.aks.add_cluster(
-            CLUSTER, **{k: v for k, v in simulation.items() if k not in _OF_SERVICE}
-        )
+        of_service = {key: simulation.pop(key) for key in _OF_SERVICE if key in simulation}
+        self._add_clusters(of_service, simulation)
         self.memory = MemoryStorage(self.clock.now)
         self.storage = self.memory.storage
         self.each_step = []
@@ -71,10 +71,21 @@ class Rig:
         self._next_tick = start
         self.configure(groups, cluster=cluster, top=top)
 
-    def configure(self, groups, *, cluster=None, top=None):
+    def _add_clusters(self, of_service, of_cluster):
+        self.aks = SimulatedAks(self.clock.now, **of_service)
+        self.resource_id = self.aks.add_cluster(CLUSTER, **of_cluster)
+
+    def _connect(self, resource_id):
+        return DirectAks(self.aks, resource_id, self.around_aks)
+
+    @staticmethod
+    def _settings(resource_id, groups, cluster):
         groups = {name: {"max_nodes": 100, **group} for name, group in groups.items()}
-        settings = {"resource_id": self.resource_id, "groups": groups, "kubernetes": False, **(cluster or {})}
-        settings = {key: value for key, value in settings.items() if value is not LEFT_OUT}
+        settings = {"resource_id": resource_id, "groups": groups, "kubernetes": False, **(cluster or {})}
+        return {key: value for key, value in settings.items() if value is not LEFT_OUT}
+
+    def configure(self, groups, *, cluster=None, top=None):
+        settings = self._settings(self.resource_id, groups, cluster)
         text = yaml.safe_dump({"clusters": {CLUSTER: settings}, **(top or {})}, sort_keys=False)
         self.storage.blobs.write(names.CONFIG_CONTAINER, names.CONFIG_BLOB, text.encode())
         self.restart()
@@ -84,19 +95,16 @@ class Rig:
         self.app = self.new_app()
 
     def new_app(self, **options):
-        def connect(resource_id):
-            return DirectAks(self.aks, resource_id, self.around_aks)
-
         app = App(
             self.storage,
             clock=self.app_clock,
             credential=self._credential,
             environ=self._environ,
-            connect_aks=connect,
+            connect_aks=self._connect,
             **options,
         )
         if self._schedulers is not None:
-            app.cluster(CLUSTER).schedulers = self._schedulers
+            app.cluster(self.name).schedulers = self._schedulers
         return app
 
     def use_schedulers(self, *sources):
@@ -108,7 +116,7 @@ class Rig:
         return self.clock.now()
 
     def add_pool(self, name, vm_size, **settings):
-        self.aks.add_pool(CLUSTER, name, vm_size, **settings)
+        self.aks.add_pool(self.name, name, vm_size, **settings)
 
     def send(self, message):
         self.memory.put(names.JOBS_QUEUE, message if isinstance(message, str) else json.dumps(message), self.now)
@@ -142,7 +150,7 @@ class Rig:
     def cycle(self):
         """Takes in the waiting job messages and runs one cycle, with no time passing."""
         self._take_in_job_messages()
-        tick = json.dumps({"cluster": CLUSTER, "reason": "tick", "due": self.now.isoformat()})
+        tick = json.dumps({"cluster": self.name, "reason": "tick", "due": self.now.isoformat()})
         triggers.receive_cycle_message(self.app, tick.encode())
 
     def before_next_action(self, happening):
@@ -181,7 +189,7 @@ class Rig:
             self.clock.skip_to(min(end, self._next_tick, *(at for at in waiting if at and at > self.now)))
 
     def machines(self, pool=None):
-        return [machine for machine in self.aks.machines(CLUSTER) if pool in (None, machine.pool)]
+        return [machine for machine in self.aks.machines(self.name) if pool in (None, machine.pool)]
 
     def usable(self, pool=None):
         return [machine.name for machine in self.machines(pool) if machine.usable]
@@ -196,21 +204,21 @@ class Rig:
 
     @property
     def state(self):
-        return read_state(self.storage.blobs, CLUSTER)
+        return read_state(self.storage.blobs, self.name)
 
     def decisions(self):
         """Oldest first, as are the next three."""
-        return list(Decisions(self.storage.tables, CLUSTER).read())[::-1]
+        return list(Decisions(self.storage.tables, self.name).read())[::-1]
 
     def actions(self, kind=None):
         """Each stored action with its outcome."""
         return [pair for decision in self.decisions() for pair in decision.actions if kind in (None, pair[0].kind)]
 
     def attempts(self):
-        return list(Attempts(self.storage.tables, CLUSTER).read())[::-1]
+        return list(Attempts(self.storage.tables, self.name).read())[::-1]
 
     def runs(self):
-        return list(Runs(self.storage.tables, CLUSTER).read())[::-1]
+        return list(Runs(self.storage.tables, self.name).read())[::-1]
 
     def rejected(self):
         return list(Rejected(self.storage.tables).read())

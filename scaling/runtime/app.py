@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -22,9 +22,10 @@ from scaling.runtime import settings
 from scaling.runtime.catalogs import mended_catalog, policy_within, stored_catalog
 from scaling.runtime.clock import Clock, SystemClock
 from scaling.runtime.cluster import ManagedCluster, connect_schedulers
+from scaling.runtime.fleet import ManagedFleet, connect_inboxes
 from scaling.runtime.published import Published
 from scaling.runtime.shared_use import OthersReader
-from scaling.store.ports import Storage
+from scaling.store.ports import Storage, StorageError
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ class App:
         self.last_tick_at: dict[str, datetime] = {}
         self.last_request_at: dict[str, datetime] = {}
         self._connected: dict[str, _Connected] = {}
+        self._fleets: dict[str, tuple[ManagedFleet, Configuration]] = {}
         self._lock = threading.RLock()
 
     @classmethod
@@ -78,6 +80,22 @@ class App:
                 known = self._connected[name] = _Connected(cluster, configuration)
             return known.cluster
 
+    def fleet(self, name: str) -> ManagedFleet:
+        with self._lock:
+            configuration, known = self.configuration(), self._fleets.get(name)
+            if known is None or known[1] is not configuration:
+                fleet = configuration.fleets[name]
+                managed = ManagedFleet(
+                    name=name,
+                    settings=fleet,
+                    clusters=lambda: {each: self._cluster_config(configuration, each) for each in fleet.clusters},
+                    connect_inboxes=lambda: connect_inboxes(fleet, self.cluster, self._credential, self._environ),
+                    storage=self.storage,
+                    clock=self.clock,
+                )
+                known = self._fleets[name] = managed, configuration
+            return known[0]
+
     def reconnect(self, name: str) -> None:
         """Has the cluster's catalog read again at its next use."""
         with self._lock:
@@ -93,19 +111,27 @@ class App:
             except InputError as error:
                 raise InputError(f"clusters.{name}.{error}") from None
 
+    def _cluster_config(self, configuration: Configuration, name: str) -> ClusterConfig:
+        """One cluster's catalog that cannot be read must not stop its fleet, so the built-in one stands in."""
+        if name in self.configuration().clusters:
+            with suppress(StorageError):
+                return self.cluster(name).config
+        return _config_of(configuration, name, configuration.completed(builtin_catalog()))
+
     def _catalog(self, name: str) -> Catalog:
         if self._keeps_copy:
             return mended_catalog(self.storage, name, self.clock.now()) or builtin_catalog()
         return stored_catalog(self.storage.blobs, name) or builtin_catalog()
 
     def _connect(self, name: str, configuration: Configuration, cluster: Cluster, catalog: Catalog) -> ManagedCluster:
-        policy = policy_within(configuration, name, catalog)
+        config = _config_of(configuration, name, catalog)
+        policy = config.policy
         aks = self._connect_aks(cluster.resource_id)
         others = configuration.clusters.keys() - {name} if policy.shared_commitments else ()
         return ManagedCluster(
             name=name,
             settings=cluster,
-            config=ClusterConfig(policy=policy, catalog=catalog, prices=configuration.prices, dry_run=cluster.dry_run),
+            config=config,
             aks=aks,
             schedulers=connect_schedulers(cluster, policy, aks, self._credential, self._environ),
             storage=self.storage,
@@ -113,6 +139,11 @@ class App:
             simulated=self._simulated,
             others=OthersReader(self.storage.tables, others) if others else None,
         )
+
+
+def _config_of(configuration: Configuration, name: str, catalog: Catalog) -> ClusterConfig:
+    policy, dry_run = policy_within(configuration, name, catalog), configuration.clusters[name].dry_run
+    return ClusterConfig(policy=policy, catalog=catalog, prices=configuration.prices, dry_run=dry_run)
 
 
 _current: list[App] = []

@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from typing import TYPE_CHECKING
 
 from scaling.aks.spot import SpotApi
 from scaling.config.policy import Policy
@@ -38,6 +39,9 @@ from scaling.store.ports import Lease, StorageError
 from scaling.store.runs import brief_run, key_of
 from scaling.workloads.merge import QUEUE, Workloads
 from scaling.workloads.source import SourceMemory
+
+if TYPE_CHECKING:
+    from scaling.runtime.membership import Membership
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +92,7 @@ class StoredJournal:
         self._recorder = Recorder(self.cluster, self.state.backlog, self._confirm_before)
         self._announced = AnnouncedJobs(cluster, self.state.nodes)
 
-    def ports(self) -> Ports:
+    def ports(self, membership: "Membership | None" = None) -> Ports:
         cluster = self.cluster
         return Ports(
             aks=cluster.aks,
@@ -97,7 +101,11 @@ class StoredJournal:
             journal=self,
             now=cluster.clock.now,
             confirm_lease=self._lease.confirm,
+            fleet=membership.member if membership else None,
         )
+
+    def confirm_lease(self) -> None:
+        self._lease.confirm()
 
     def append(self, entries: Sequence[JournalEntry]) -> None:
         self._recorder.append(entries)

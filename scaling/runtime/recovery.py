@@ -44,6 +44,7 @@ class Backup:
     machines: dict[str, Machine] = field(default_factory=dict)
     # By commitment. What went unused cannot be told without them.
     listings: dict[str, tuple[Listing, ...]] = field(default_factory=dict)
+    fleet: str | None = None
 
     @classmethod
     def of(cls, state: ClusterState) -> "Backup":
@@ -64,11 +65,12 @@ class Backup:
             },
             machines={name: replace(each, jobs={}) for name, each in state.nodes.machines.items() if _stands_out(each)},
             listings=state.spend.account.listings if state.spend.account else {},
+            fleet=state.fleet,
         )
 
     def restore(self, state: ClusterState) -> None:
         state.overrides, state.nodes.machines, state.pools.operations = self.overrides, self.machines, self.operations
-        state.pools.own_tags = self.own_tags
+        state.pools.own_tags, state.fleet = self.own_tags, self.fleet
         state.pools.backoffs = {pool: PoolBackoff(failure_is_known=True) for pool in self.failed_pools}
         for pool, upgrade in self.unfinished_upgrades.items():
             state.pools.backoffs.setdefault(pool, PoolBackoff()).unfinished_upgrade = upgrade

@@ -39,7 +39,7 @@ def advance_rehearsal(journal: StoredJournal) -> None:
 
     def before_write() -> None:
         journal.checkpoint(state)
-        journal.ports().confirm_lease()
+        journal.confirm_lease()
 
     Rehearser(
         record=state.rehearsal,

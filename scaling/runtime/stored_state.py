@@ -70,6 +70,8 @@ class ClusterState(State):
     wakeups: Wakeups = field(default_factory=Wakeups)
     # While there is one, no cycle runs.
     clock_fault: str | None = None
+    # The fleet whose jobs the cluster may have. It outlasts the cluster's place in that fleet's settings.
+    fleet: str | None = None
     # The running one, or else the latest.
     rehearsal: Rehearsal | None = None
     # The rest is the journal's. The version tells a process whether the forecasts that it holds are current.

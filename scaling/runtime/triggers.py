@@ -4,23 +4,28 @@ import logging
 from datetime import timedelta
 
 from scaling.controller.cycle import run_cycle
+from scaling.fleet.assignments import HEARTBEAT
 from scaling.model.decision import Note
 from scaling.runtime.app import App
 from scaling.runtime.catalogs import start_catalog
 from scaling.runtime.journal import StoredJournal, exclusive
+from scaling.runtime.membership import join_fleet
 from scaling.runtime.published import NoConfigurationError
 from scaling.runtime.rehearsals import advance_rehearsal, begin_rehearsal, next_step_at
+from scaling.runtime.stepping import step_interval, try_step
 from scaling.runtime.wakeups import (
     CycleMessage,
     arrange_wakeup,
     has_no_news,
     pass_on_request,
     request_cycle,
+    request_step,
     send_cycle,
 )
 from scaling.store.commands import Commands
 from scaling.store.cycle_request import CycleRequest
 from scaling.store.names import JOBS_QUEUE
+from scaling.store.ports import StorageError
 
 logger = logging.getLogger(__name__)
 
@@ -34,22 +39,41 @@ _REST_IN_A_BURST = timedelta(seconds=30)
 def tick(app: App) -> None:
     """Runs a lone cluster's cycle at once, since every invocation is billed for a second and queue functions go cold.
 
-    Several clusters get a message each, so that they spread over instances and a slow one holds up no other.
+    Several clusters and fleets get a message each, so that they spread over instances and a slow one holds up no other.
     """
     try:
-        clusters = app.configuration().clusters
+        configuration = app.configuration()
     except NoConfigurationError as error:
         logger.error("Nothing is scaled: %r", str(error))
         return
-    for message in filter(None, (_due_cycle(app, name) for name in clusters)):
-        if len(clusters) == 1:
+    names = [*configuration.fleets, *configuration.clusters]
+    if len(names) == 1:
+        if message := _due_cycle(app, names[0]):
             _try_cycle(app, message)
-        else:
-            send_cycle(app.storage.queues, app.clock, message)
+        return
+    failure = None
+    for name in names:
+        try:
+            if message := _due_cycle(app, name):
+                send_cycle(app.storage.queues, app.clock, message)
+        except StorageError as error:
+            failure = error  # the others still get their turn
+    if failure:
+        raise failure
+
+
+def _tick_interval(app: App, name: str) -> timedelta | None:
+    """`None` is at every tick."""
+    configuration = app.configuration()
+    if name in configuration.fleets:
+        return step_interval(app, name)
+    interval = app.cluster(name).policy.service_frequency
+    # A fleet hears of a cluster only from its cycles, and would take one that has few for silent.
+    return min(interval, HEARTBEAT) if interval and configuration.fleet_of(name) else interval
 
 
 def _due_cycle(app: App, name: str) -> CycleMessage | None:
-    now, interval, last = app.clock.now(), app.cluster(name).policy.service_frequency, app.last_tick_at.get(name)
+    now, interval, last = app.clock.now(), _tick_interval(app, name), app.last_tick_at.get(name)
     # The request has a message of its own, but the function that takes it may need minutes to start.
     if token := CycleRequest(app.storage.tables, name).token():
         return CycleMessage(cluster=name, reason="request", due=now, token=token)
@@ -61,14 +85,17 @@ def _due_cycle(app: App, name: str) -> CycleMessage | None:
 
 def receive_cycle_message(app: App, body: bytes, *, is_retry: bool = False) -> None:
     message = CycleMessage.model_validate_json(body)
-    name = message.cluster
-    if name not in app.configuration().clusters:
+    name, configuration = message.cluster, app.configuration()
+    if name not in configuration.clusters and name not in configuration.fleets:
         return
     if is_retry and message.reason != "tick":
         # The first try may have cleared the flag before it failed, with commands still unread.
         request_cycle(app, name)
     if message.reason == "request" and CycleRequest(app.storage.tables, name).token() != message.token:
         return  # a cycle has answered it already
+    if name in configuration.fleets:
+        try_step(app, name, is_requested=message.reason != "tick")
+        return
     if _try_cycle(app, message) or message.reason == "tick":
         return
     # The holder reads the flag once it has released the lease. A request has set it already.
@@ -120,13 +147,16 @@ def _run(app: App, journal: StoredJournal, message: CycleMessage) -> None:
     notes = [state.obey(command, config) for command in waiting.values()]
     if app.published.problem:
         notes.append(Note("configuration", f"the last good one is in use, because {app.published.problem}"))
-    result = run_cycle(state, config, journal.ports(), notes)
+    membership = join_fleet(app, journal, notes)
+    result = run_cycle(state, config, journal.ports(membership), notes)
     begin_rehearsal(state, waiting.values(), now)
     state.notes = result.decision.notes
     due = min(filter(None, (result.requeue_at, next_step_at(journal))), default=None)
     wakeups.plan_again_at = due and max(due, wakeups.resting_until or due)
     arrange_wakeup(journal)
     commands.remove(waiting)
+    if membership and membership.member.returns:
+        request_step(app, membership.fleet.name)
     _adopt_region(app, journal)
     advance_rehearsal(journal)
 

@@ -26,6 +26,7 @@ _STREAM_DELAY = timedelta(seconds=5)
 class CycleMessage(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+    # Or a fleet, for its step.
     cluster: str
     reason: Literal["tick", "request", "wake"]
     due: AwareDatetime
@@ -43,6 +44,11 @@ def request_cycle(app: App, cluster: str) -> None:
     """Sets the cluster's *cycle requested* flag, so that a burst of requests causes a few cycles and none is lost."""
     if token := CycleRequest(app.storage.tables, cluster).set():
         _send_request(app, cluster, token)
+
+
+def request_step(app: App, fleet: str) -> None:
+    """Has the fleet's step run within seconds. A fleet's flag and messages are like a cluster's."""
+    request_cycle(app, fleet)
 
 
 def pass_on_request(app: App, cluster: str, not_before: datetime | None) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from azure.core.exceptions import ResourceExistsError, ResourceNotFoundError
+from azure.core import MatchConditions
+from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
 from azure.data.tables import EdmType, EntityProperty, TableServiceClient, TableTransactionError, UpdateMode
 
 from scaling.store.azure_errors import storage_call
@@ -16,6 +17,8 @@ _PIECE_MARK = "__"
 _TRANSACTION_ROWS = 100
 # A transaction holds 4 MiB, and JSON can spend twelve bytes on a character.
 _TRANSACTION_CHARACTERS = 300_000
+# What a conditional write meets if the row is gone, is there already, or has changed.
+_CONFLICTS = ("ResourceNotFound", "EntityNotFound", "EntityAlreadyExists", "UpdateConditionNotSatisfied")
 
 
 class AzureTables:
@@ -67,6 +70,44 @@ class AzureTables:
                     pass  # one missing row fails a whole transaction; singly, it is no error
                 for row in batch:
                     client.delete_entity(partition, row["RowKey"])
+
+    def scan_with_versions(self, table: str, partition: str) -> Iterator[tuple[Row, str]]:
+        query, parameters = "PartitionKey eq @partition", {"partition": partition}
+        with storage_call(f"read the table {table}"):
+            for entity in self._table(table).query_entities(query, parameters=parameters):
+                yield _joined(entity), str(entity.metadata["etag"])
+
+    def swap_row(self, table: str, row: Row, version: str | None) -> str | None:
+        check_row(table, row)
+        client = self._table(table)
+        with storage_call(f"write the table {table}"):
+            try:
+                if version is None:
+                    written = client.create_entity(_entity(row))
+                else:
+                    written = client.update_entity(
+                        _entity(row), UpdateMode.REPLACE, etag=version, match_condition=MatchConditions.IfNotModified
+                    )
+            except HttpResponseError as error:
+                if _is_conflict(error):
+                    return None
+                raise
+        return str(written["etag"])
+
+    def delete_row(self, table: str, partition: str, key: str, version: str) -> None:
+        client = self._table(table)
+        with storage_call(f"delete from the table {table}"):
+            try:
+                client.delete_entity(partition, key, etag=version, match_condition=MatchConditions.IfNotModified)
+            except HttpResponseError as error:
+                if not _is_conflict(error):
+                    raise
+
+
+def _is_conflict(error: HttpResponseError) -> bool:
+    """The SDK leaves the code of a failed insert in the text. A table that is missing or being deleted has its own."""
+    said = f"{getattr(error, 'error_code', '')} {error}"
+    return error.status_code == 412 or any(code in said for code in _CONFLICTS)
 
 
 def _transactions(rows: Sequence[Row]) -> Iterator[list[Row]]:

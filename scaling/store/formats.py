@@ -3,6 +3,7 @@
 A field may be added if it has a default. Any other change needs a new version, and a step in `migrations.py`.
 """
 
+import base64
 import gzip
 import hashlib
 import json
@@ -68,6 +69,20 @@ def unpack(kind: type[Value], data: bytes, name: str, upgrade: Callable[[Any, in
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedError(name, "not what Poolcast stores there") from None
     return value
+
+
+def pack_text(value: object) -> str:
+    """A column's text. It is compressed, since a row holds 1 MiB, and its checksum shows any damage."""
+    return base64.b64encode(pack(value)).decode()
+
+
+def unpack_column(kind: type[Value], stored: Row, column: str) -> Value:
+    name = f"the row {stored['PartitionKey']}/{stored['RowKey']}"
+    try:
+        data = base64.b64decode(checked(stored)[column])
+    except (KeyError, TypeError, ValueError):
+        raise DamagedError(name, "not what Poolcast stores there") from None
+    return unpack(kind, data, name)
 
 
 def row(partition: str, key: str, **columns: Any) -> Row:

@@ -36,6 +36,15 @@ class Tables(Protocol):
     def delete(self, table: str, partition: str, keys: Sequence[str]) -> None:
         """A row that is already gone is no error."""
 
+    def scan_with_versions(self, table: str, partition: str) -> Iterator[tuple[Row, str]]:
+        """Each row with its ETag, which every write changes."""
+
+    def swap_row(self, table: str, row: Row, version: str | None) -> str | None:
+        """Replaces only that version of the row, or with `None` only makes it. Returns the new version if it wrote."""
+
+    def delete_row(self, table: str, partition: str, key: str, version: str) -> None:
+        """Deletes only that version of the row. One that has changed or is gone is no error."""
+
 
 class Lease(Protocol):
     """Keeps itself alive until it is released, or its process dies."""

@@ -47,6 +47,34 @@ def test_an_insert_never_replaces(storage):
     assert storage.tables.get(TABLE, "p", "other") is None
 
 
+def versions(storage):
+    return {each["RowKey"]: version for each, version in storage.tables.scan_with_versions(TABLE, "p")}
+
+
+def test_a_row_is_swapped_only_over_the_version_that_is_named(storage):
+    tables = storage.tables
+    first = tables.swap_row(TABLE, row("k", text="x" * 40_000, dropped=1), None)
+    assert versions(storage) == {"k": first}
+    assert tables.swap_row(TABLE, row("k", text="rival"), None) is None
+    second = tables.swap_row(TABLE, row("k", text="second"), first)
+    assert tables.swap_row(TABLE, row("k", text="stale"), first) is None
+    assert list(tables.scan_with_versions(TABLE, "p")) == [(row("k", text="second"), second)]
+    tables.merge(TABLE, [row("k", text="second")])
+    assert tables.swap_row(TABLE, row("k", text="stale"), second) is None
+
+
+def test_a_row_is_deleted_only_at_the_version_that_is_named_and_a_swap_does_not_bring_it_back(storage):
+    tables = storage.tables
+    first = tables.swap_row(TABLE, row("k", value=1), None)
+    second = tables.swap_row(TABLE, row("k", value=1), first)
+    tables.delete_row(TABLE, "p", "k", first)
+    assert versions(storage) == {"k": second}
+    tables.delete_row(TABLE, "p", "k", second)
+    tables.delete_row(TABLE, "p", "k", second)
+    assert tables.swap_row(TABLE, row("k", value=2), second) is None
+    assert versions(storage) == {}
+
+
 def test_more_rows_than_a_transaction_or_a_page_holds(storage):
     keys = [f"{number:04d}" for number in range(1150)]
     storage.tables.merge(TABLE, [row(key) for key in (*keys, keys[-1])])
@@ -113,8 +141,12 @@ def test_a_queues_length_counts_hidden_messages(storage):
 
 
 def test_a_missing_table_is_an_error_not_an_empty_one(connection_string):
+    tables = Account.from_connection_string(connection_string).storage().tables
+    for scan in (tables.scan, tables.scan_with_versions):
+        with pytest.raises(StorageError):
+            list(scan(names.JOBS_TABLE, "p"))
     with pytest.raises(StorageError):
-        list(Account.from_connection_string(connection_string).storage().tables.scan(names.JOBS_TABLE, "p"))
+        tables.swap_row(names.JOBS_TABLE, row("k"), None)
 
 
 def test_a_lease_outlasts_its_term_while_its_holder_lives(account):

@@ -1,0 +1,72 @@
+"""A fleet's board in a storage account."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+
+from scaling.fleet.assignments import HEARTBEAT
+from scaling.fleet.ports import BoardError
+from scaling.model.decision import Note
+from scaling.model.fleet import Assignment
+from scaling.model.quotes import Quotes
+from scaling.model.reasons import ReasonCode
+from scaling.store.assignments import AssignmentCache, Assignments, ClosedAssignments
+from scaling.store.ports import StorageError, Tables
+from scaling.store.quotes import PublishedQuotes
+
+
+class StoredBoard:
+    """Lasts for one cycle, step or command. `confirm_lease` is called before an assignment is changed."""
+
+    def __init__(
+        self,
+        tables: Tables,
+        fleet: str,
+        *,
+        cache: AssignmentCache | None = None,
+        confirm_lease: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._assignments, self._closed = Assignments(tables, fleet, cache), ClosedAssignments(tables, fleet)
+        self._quotes, self._confirm_lease = PublishedQuotes(tables, fleet), confirm_lease
+        # What the last reading gave, or `None` if there has been none; and its rows that could not be read.
+        self.last_read: Mapping[str, Assignment] | None = None
+        self.notes: list[Note] = []
+
+    def assignments(self) -> Mapping[str, Assignment]:
+        with _board_call():
+            reading = self._assignments.read()
+        self.last_read = reading.by_key
+        self.notes = [_note_on_row(place, fault) for place, fault in reading.unreadable.items()]
+        return reading.by_key
+
+    def swap(self, assignment: Assignment) -> Assignment | None:
+        self._confirm_lease()
+        with _board_call():
+            return self._assignments.swap(assignment)
+
+    def close(self, assignment: Assignment, now: datetime) -> None:
+        self._confirm_lease()
+        with _board_call():
+            self._closed.add(assignment, now)
+            self._assignments.remove(assignment)
+
+    def quotes(self) -> Mapping[str, Quotes]:
+        with _board_call():
+            return self._quotes.read()
+
+    def publish(self, quotes: Quotes) -> None:
+        with _board_call():
+            self._quotes.publish(quotes, again_after=HEARTBEAT)
+
+
+def _note_on_row(place: str, fault: str) -> Note:
+    text = f"is {fault}, so its job is given to no cluster. Delete the row once that job is sure not to be running"
+    return Note(f"the row {place}", text, ReasonCode.NOT_RECORDED)
+
+
+@contextmanager
+def _board_call() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise BoardError(str(error)) from error

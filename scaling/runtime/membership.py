@@ -1,0 +1,52 @@
+"""Which fleet a cluster's cycle serves, and its part in that fleet for one cycle.
+
+A cluster serves one fleet at a time. When the configuration takes it out of a fleet, it goes on serving that fleet
+until it has none of its jobs: a job that is running keeps its nodes, and one that starts is still claimed first.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from scaling.fleet.member import Member
+from scaling.model.decision import Note
+from scaling.model.fleet import Assignment, Custody
+from scaling.runtime.app import App
+from scaling.runtime.fleet import ManagedFleet
+from scaling.runtime.journal import StoredJournal
+
+
+class Membership:
+    """It must be made under the cluster's lease, before any of its sources is read."""
+
+    def __init__(self, fleet: ManagedFleet, journal: StoredJournal) -> None:
+        self.fleet, self._cluster = fleet, journal.cluster.name
+        self._board = fleet.board(journal.confirm_lease)
+        config = fleet.config()
+        config = replace(config, policies={**config.policies, self._cluster: journal.cluster.policy})
+        self.member = Member(config, self._cluster, self._board)
+
+    def given(self) -> Mapping[str, Assignment] | None:
+        """By key, the jobs that the cluster had as the cycle began. `None` if the board could not be read."""
+        if self._board.last_read is None:
+            return None
+        return {
+            key: assignment
+            for key, assignment in self._board.last_read.items()
+            if assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
+        }
+
+
+def join_fleet(app: App, journal: StoredJournal, notes: list[Note]) -> Membership | None:
+    """`None`, and no call to storage, for a cluster that is in no fleet and has no job of one."""
+    configuration, state, cluster = app.configuration(), journal.state, journal.cluster.name
+    configured = configuration.fleet_of(cluster)
+    if state.fleet and state.fleet != configured and state.fleet in configuration.fleets:
+        former = Membership(app.fleet(state.fleet), journal)
+        if former.given() != {}:
+            then = f", and joins {configured} after them" if configured else ""
+            notes.append(Note(f"fleet {state.fleet}", f"no longer lists {cluster}, which sees its jobs out{then}"))
+            return former
+    if state.fleet != configured:
+        state.fleet = configured
+        journal.checkpoint(state)  # before any job is claimed
+    return Membership(app.fleet(configured), journal) if configured else None

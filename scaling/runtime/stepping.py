@@ -1,0 +1,117 @@
+"""The fleet step in the app: its lease, its record, and the wake-ups that follow from it.
+
+A fleet has a *requested* flag and messages on the cycle queue, as a cluster has, since the two share no name.
+"""
+
+import logging
+from dataclasses import replace
+from datetime import datetime, timedelta
+from heapq import nsmallest
+
+from scaling.fleet.assignments import HEARTBEAT
+from scaling.fleet.ports import BoardError, FleetPorts
+from scaling.fleet.step import StepResult, run_step
+from scaling.model.text import cut
+from scaling.runtime.app import App
+from scaling.runtime.clock import clock_fault
+from scaling.runtime.fleet import ManagedFleet
+from scaling.runtime.wakeups import pass_on_request, request_cycle, request_step
+from scaling.store.cycle_request import CycleRequest
+from scaling.store.decisions import brief_notes
+from scaling.store.fleet_steps import FleetSteps, StepRecord, Unplaced
+from scaling.store.names import STATE_CONTAINER
+from scaling.store.ports import Lease, LeaseLostError
+
+logger = logging.getLogger(__name__)
+
+# A fleet with no job gets a step at every second tick, so that it adds less to the app's bill than a cluster does.
+_IDLE_INTERVAL = timedelta(seconds=20)
+MAX_UNPLACED_IN_RECORD = 200
+_MAX_ID_CHARACTERS = 320
+_MAX_REASON_CHARACTERS = 600
+
+
+def step_interval(app: App, fleet: str) -> timedelta | None:
+    """Between the timer's steps; `None` is at every tick."""
+    record = FleetSteps(app.storage.tables).latest(fleet)
+    return _IDLE_INTERVAL if record and not record.live_jobs else None
+
+
+def try_step(app: App, name: str, *, is_requested: bool) -> None:
+    """Does nothing while another step has the fleet: that one reads the flag once it has released the lease."""
+    fleet = app.fleet(name)
+    lease = app.storage.blobs.lease(STATE_CONTAINER, f"fleets/{name}.lease")
+    if lease is None:
+        return
+    try:
+        if fault := clock_fault(app.clock, lease.taken_at):
+            # The timer takes up any request once the clocks agree.
+            _record_failure(fleet, lease.taken_at, fault)
+            return
+        if is_requested:
+            # The flag is cleared before the jobs are read, so that a job stored after this sets it again.
+            CycleRequest(app.storage.tables, name).clear()
+        _step(app, fleet, lease)
+    finally:
+        lease.release()
+    pass_on_request(app, name, not_before=None)
+
+
+def _step(app: App, fleet: ManagedFleet, lease: Lease) -> None:
+    now, board = app.clock.now(), fleet.board(lease.confirm)
+    try:
+        ports = FleetPorts(
+            board=board,
+            inboxes=fleet.inboxes(board),
+            forecasts=fleet.forecasts,
+            now=app.clock.now,
+            confirm_lease=lease.confirm,
+        )
+        result = run_step(fleet.config(), ports)
+    except BoardError as error:
+        _record_failure(fleet, now, f"its board cannot be reached in storage: {error}")
+        return
+    except LeaseLostError:
+        raise
+    except Exception as error:
+        _record_failure(fleet, now, f"its step failed ({type(error).__name__}); the app's log has the error")
+        raise
+    for cluster in sorted(result.given_to & app.configuration().clusters.keys()):
+        request_cycle(app, cluster)
+    result.notes += board.notes
+    earlier = FleetSteps(app.storage.tables).latest(fleet.name)
+    record = _record_of(result, earlier, now)
+    # A job that has just lost its cluster may only be waiting for its withdrawal, so it gets one early look.
+    has_new_unplaced = record.unplaced_count > (earlier.unplaced_count if earlier else 0)
+    if result.has_more or has_new_unplaced:
+        request_step(app, fleet.name)
+    _store(fleet, record, earlier)
+
+
+def _record_of(result: StepResult, earlier: StepRecord | None, now: datetime) -> StepRecord:
+    known, unplaced = earlier.unplaced if earlier else {}, {}
+    for whole_id, reason in result.unplaced.items():
+        job = cut(whole_id, _MAX_ID_CHARACTERS)
+        unplaced[job] = Unplaced(known[job].since if job in known else now, cut(reason, _MAX_REASON_CHARACTERS))
+    return StepRecord(
+        at=now,
+        live_jobs=result.live_jobs,
+        unplaced=dict(nsmallest(MAX_UNPLACED_IN_RECORD, unplaced.items(), key=lambda pair: pair[1].since)),
+        unplaced_count=len(unplaced),
+        notes=brief_notes(result.notes),
+    )
+
+
+def _record_failure(fleet: ManagedFleet, now: datetime, why: str) -> None:
+    logger.error("%s gives no job to a cluster: %r", fleet.name, why)
+    earlier = FleetSteps(fleet.storage.tables).latest(fleet.name)
+    _store(fleet, replace(earlier or StepRecord(at=now), at=now, error=cut(why, _MAX_REASON_CHARACTERS)), earlier)
+
+
+def _store(fleet: ManagedFleet, record: StepRecord, earlier: StepRecord | None) -> None:
+    if earlier and replace(earlier, at=record.at) == record and abs(record.at - earlier.at) < HEARTBEAT:
+        return
+    FleetSteps(fleet.storage.tables).put(fleet.name, record)
+    for note in record.notes:
+        if earlier is None or note not in earlier.notes:
+            logger.warning("%s: %r %r", fleet.name, note.subject, note.text)
