@@ -22,19 +22,22 @@ class RegionalOffer:
     zones: tuple[str, ...] | None
 
 
-@cache
 def regional_offers(region: str) -> Mapping[str, RegionalOffer]:
     """By the size's name. It is empty for a region that the table lacks."""
+    return _offers_by_region().get(region, {})
+
+
+@cache
+def _offers_by_region() -> Mapping[str, Mapping[str, RegionalOffer]]:
+    offers: dict[str, dict[str, RegionalOffer]] = {}
     with Path(__file__).with_name("regions.csv").open(encoding="utf-8", newline="") as file:
-        return {
-            f"Standard_{row['size']}": RegionalOffer(
+        for row in csv.DictReader(file):
+            offers.setdefault(row["region"], {})[f"Standard_{row['size']}"] = RegionalOffer(
                 regular=float(row["regular"]),
                 spot=float(row["spot"]) if row["spot"] else None,
                 zones=tuple(row["zones"].removeprefix("-")) if row["zones"] else None,
             )
-            for row in csv.DictReader(file)
-            if row["region"] == region
-        }
+    return offers
 
 
 def assumed_zones(region: str) -> tuple[str, ...]:

@@ -1,17 +1,16 @@
 """A first configuration, which keeps the cluster within the numbers of nodes that it has today."""
 
-import json
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-
-import yaml
 
 from catalog.errors import InputError
 from catalog.sizes import BUILTIN_REGION, builtin_catalog
 from scaling.adoption.autoscaler import Range, current_range, saved_range
 from scaling.adoption.reservations import GROUP_ID
+from scaling.adoption.yaml_edits import scalar
 from scaling.aks.api import Document
 from scaling.aks.documents import read_pool
 from scaling.model.constraints import GROUP_LABEL
@@ -34,9 +33,15 @@ class _Member:
         return self.autoscaling or Range(self.pool.count, self.pool.count)
 
 
-def starter_configuration(
-    resource_id: str, pools: Mapping[str, Document], origin: str, reserved: Mapping[str, int]
+def starter_configuration(entry: str) -> str:
+    header = "# Review this with `poolcast check`, and publish it with `poolcast config push`."
+    return f"{header}\nclusters:\n{textwrap.indent(entry, '  ')}"
+
+
+def cluster_entry(
+    cluster: str, resource_id: str, pools: Mapping[str, Document], origin: str, reserved: Mapping[str, int]
 ) -> str:
+    """The cluster's name and settings, as they go under `clusters`."""
     alike: dict[object, list[_Member]] = defaultdict(list)
     left_out = []
     for name, properties in pools.items():
@@ -52,24 +57,22 @@ def starter_configuration(
     if not alike:
         raise InputError(f"{origin}: has no user pool that Poolcast could scale{''.join(f'; {x}' for x in left_out)}")
     lines = [
-        "# Review this with `poolcast check`, and publish it with `poolcast config push`.",
-        "clusters:",
-        f"  {_scalar(_cluster_name(resource_id))}:",
-        f"    resource_id: {resource_id}",
-        "    # Records what would be done, and changes nothing. Set it to false to let Poolcast act.",
-        "    dry_run: true",
-        "    # Waiting pods are demand, and Kubernetes is asked before any node is removed.",
-        "    # With nothing under it, this key turns that on with the defaults.",
-        "    kubernetes:",
-        "    # max_spend_per_hour: 100",
-        "    # monthly_budget: 20000",
-        *(f"    # Left out: {why}." for why in left_out),
-        "    groups:",
+        f"{scalar(cluster)}:",
+        f"  resource_id: {resource_id}",
+        "  # Records what would be done, and changes nothing. Set it to false to let Poolcast act.",
+        "  dry_run: true",
+        "  # Waiting pods are demand, and Kubernetes is asked before any node is removed.",
+        "  # With nothing under it, this key turns that on with the defaults.",
+        "  kubernetes:",
+        "  # max_spend_per_hour: 100",
+        "  # monthly_budget: 20000",
+        *(f"  # Left out: {why}." for why in left_out),
+        "  groups:",
     ]
     taken: list[str] = []
     for members in alike.values():
         taken.append(_group_name([member.pool for member in members], taken, pools))
-        lines += [f"      {line}" for line in _group(taken[-1], members)]
+        lines += [f"    {line}" for line in _group(taken[-1], members)]
     return "\n".join(lines) + "\n"
 
 
@@ -79,7 +82,7 @@ def _kind(pool: Pool) -> object:
     return pool.offering.vm_size, frozenset(labels.items()), frozenset(taints), pool.os_type
 
 
-def _cluster_name(resource_id: str) -> str:
+def cluster_name(resource_id: str) -> str:
     name = resource_id.rpartition("/")[2].lower().replace("_", "-")
     return name if _NAME.fullmatch(name) else "main"
 
@@ -98,14 +101,14 @@ def _group(name: str, members: Sequence[_Member]) -> Iterator[str]:
     most = max(sum(member.limits.maximum for member in members), least, 1)
     by_hand = any(member.autoscaling is None for member in members)
     size = builtin_catalog().get(members[0].pool.offering.vm_size)
-    yield f"{_scalar(name)}:"
-    yield f"  pools: [{', '.join(_scalar(member.pool.name) for member in members)}]"
+    yield f"{scalar(name)}:"
+    yield f"  pools: [{', '.join(scalar(member.pool.name) for member in members)}]"
     if size:
         yield f"  # vm_sizes: [{size.name}]  # add sizes to fall back to"
-    paid = [f"{_scalar(member.pool.name)}: {member.reserved}" for member in members if member.reserved]
+    paid = [f"{scalar(member.pool.name)}: {member.reserved}" for member in members if member.reserved]
     if paid:
         yield f"  reserved: {{{', '.join(paid)}}}  # by its capacity reservation; filled first"
-    unknown = [f"{_scalar(m.pool.name)}: NODES" for m in members if m.has_reservation and m.reserved is None]
+    unknown = [f"{scalar(m.pool.name)}: NODES" for m in members if m.has_reservation and m.reserved is None]
     if unknown:
         yield f"  # reserved: {{{', '.join(unknown)}}}  # it has a reservation; see `az capacity reservation list`"
     if least:
@@ -115,8 +118,3 @@ def _group(name: str, members: Sequence[_Member]) -> Iterator[str]:
     if size:
         remarks.append(f"about ${most * size.price_per_hour:,.0f} an hour at {BUILTIN_REGION}'s list price")
     yield f"  max_nodes: {most}  # {'; '.join(remarks)}"
-
-
-def _scalar(name: str) -> str:
-    """YAML would read a pool named `no` as false."""
-    return name if yaml.safe_load(name) == name else json.dumps(name)

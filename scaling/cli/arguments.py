@@ -6,7 +6,7 @@ from scaling.store.names import CONFIG_BLOB
 
 CONFIG_FILE = f"the configuration file (default: {CONFIG_BLOB})"
 ANY_CONFIG_FILE = f"a {CONFIG_BLOB}, or the autoscaling_config.yaml of de.NBI's Slurm autoscaler"
-CLUSTER_NAME = "the cluster's name in the configuration; needed only if it has several"
+CLUSTER_NAME = "the cluster's name in the configuration; needed if it has several and no default_cluster"
 POOL_LIST = "the saved output of `az aks nodepool list -o json`"
 KUBECONFIG = "reach Kubernetes through this file's current context (default: sign in with your Entra identity)"
 WHEN = "a duration back from now, such as 7d, or a UTC date or time, such as 2026-01-05T12:00"

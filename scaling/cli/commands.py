@@ -30,7 +30,7 @@ TASKS: Mapping[str, Mapping[str, Subcommand]] = {
         ),
     },
     "Set it up": {
-        "init": Subcommand("init", "write a configuration for a cluster's pools", "--pools pools.json"),
+        "init": Subcommand("init", "write a configuration for a cluster's pools, or add to one", "--pools pools.json"),
         "check": Subcommand("check", "find what is wrong with a configuration or a cluster", "poolcast.yaml --live"),
         "config push": Subcommand("config_push", "give the app a configuration", "poolcast.yaml --storage ACCOUNT"),
         "config schema": Subcommand(

@@ -5,7 +5,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from catalog.errors import InputError
-from scaling.adoption.checks import Facts, Severity, findings_on, require_clusters
+from scaling.adoption.checks import Facts, Finding, Severity, findings_on, findings_on_fleet, require_clusters
 from scaling.cli.arguments import CONFIG_FILE
 from scaling.cli.check import print_findings
 from scaling.cli.connection import add_sandbox_argument, add_storage_argument, connected
@@ -15,6 +15,8 @@ from scaling.config.fetched_prices import local_catalog
 from scaling.config.files import decode, read_text
 from scaling.runtime.app import App
 from scaling.runtime.catalogs import stored_catalog
+from scaling.runtime.published import NoConfigurationError
+from scaling.store.job_log import JobLog
 from scaling.store.names import CLOUDINFO_BLOB, CONFIG_BLOB, CONFIG_CONTAINER
 from scaling.store.ports import Blobs
 
@@ -64,16 +66,38 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _review(app: App, configuration: Configuration, origin: str) -> None:
     """Goes by the app's own catalogs, which may have sizes that the built-in one lacks."""
-    found = {}
+    found, facts = {}, {}
     for name in configuration.clusters:
         stored = stored_catalog(app.storage.blobs, name)
-        facts = Facts(catalog=stored or local_catalog(None), knows_region=stored is not None)
-        found[name] = [each for each in findings_on(configuration, name, facts) if each.level is not Severity.NOTE]
+        facts[name] = Facts(catalog=stored or local_catalog(None), knows_region=stored is not None)
+        found[name] = _without_notes(findings_on(configuration, name, facts[name]))
     errors = [f"clusters.{name}.{f.problem}" for name, each in found.items() for f in each if f.level is Severity.ERROR]
     if errors:
         raise InputError("\n".join(f"{origin}: {error}" for error in errors))
     app.check(configuration)
+    _refuse_to_strand_messages(app, configuration, origin)
+    # A fleet's findings refuse nothing: taking a region out in a hurry must work, although a team is bound to it.
+    found |= {name: _without_notes(findings_on_fleet(configuration, name, facts)) for name in configuration.fleets}
     print_findings(found)
+
+
+def _without_notes(findings: list[Finding]) -> list[Finding]:
+    return [each for each in findings if each.level is not Severity.NOTE]
+
+
+def _refuse_to_strand_messages(app: App, configuration: Configuration, origin: str) -> None:
+    """A job's `finished` that is rejected for naming no cluster would leave its nodes paid for."""
+    if configuration.implied_cluster or "default_cluster" in configuration.model_fields_set:
+        return
+    try:
+        implied = app.configuration().implied_cluster
+    except NoConfigurationError:
+        return
+    if implied in configuration.clusters and JobLog(app.storage.tables, implied).read():
+        raise InputError(
+            f"{origin}: {implied} has jobs from messages, and those that name no cluster would now be rejected. "
+            f"Add `default_cluster: {implied}`, or `default_cluster: null` if every message names its cluster."
+        )
 
 
 def _show_change(blobs: Blobs, name: str, text: str) -> bool:

@@ -32,6 +32,8 @@ class Price(Section):
 class Configuration(Section):
     clusters: dict[Name, Cluster] = Field(default_factory=dict)
     fleets: dict[Name, Fleet] = Field(default_factory=dict)
+    # What a message or a command means if it names no cluster. Left out, it is the only one.
+    default_cluster: Name | None = None
     cloud: Cloud = Field(default_factory=Cloud)
     prices: dict[str, Price] = Field(default_factory=dict)
     sizes: dict[SizeName, Size] = Field(default_factory=dict)
@@ -80,6 +82,13 @@ class Configuration(Section):
         return self
 
     @model_validator(mode="after")
+    def _the_default_is_a_cluster(self) -> Self:
+        if self.default_cluster and self.default_cluster not in self.clusters:
+            hint = suggestion(self.default_cluster, list(self.clusters))
+            raise ValueError(f"default_cluster: {self.default_cluster} is not one of the clusters{hint}")
+        return self
+
+    @model_validator(mode="after")
     def _each_commitment_has_its_own_name(self) -> Self:
         for name in self.reservations.keys() & self.savings_plans.keys():
             raise ValueError(f"{name} is both a reservation and a savings plan; give each a name of its own")
@@ -110,12 +119,19 @@ class Configuration(Section):
     def fleet_of(self, cluster: str) -> str | None:
         return next((name for name, fleet in self.fleets.items() if cluster in fleet.clusters), None)
 
+    @property
+    def implied_cluster(self) -> str | None:
+        return next(iter(self.clusters)) if len(self.clusters) == 1 else self.default_cluster
+
     def cluster_named(self, name: str | None) -> str:
-        """The cluster that a message or a command means. It may go unnamed when there is only one."""
+        """The cluster that a message or a command means. It may go unnamed if it is the only one, or the default."""
         if name is None:
-            if len(self.clusters) == 1:
-                return next(iter(self.clusters))
+            if self.implied_cluster:
+                return self.implied_cluster
             raise InputError(f"cluster: must be given; the configuration has {', '.join(self.clusters) or 'none'}")
+        if name.lower() in self.fleets:
+            members = ", ".join(self.fleets[name.lower()].clusters)
+            raise InputError(f"cluster: {name} is a fleet, and this is for one cluster; name one of {members}")
         if name.lower() not in self.clusters:
             raise InputError(f"cluster: {name} is not configured{suggestion(name, list(self.clusters))}")
         return name.lower()

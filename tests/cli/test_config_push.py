@@ -8,10 +8,15 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import yaml
 
 from catalog.sizes import builtin_catalog
 from scaling.cli.main import main
+from scaling.runtime.app import App
+from scaling.runtime.clock import SystemClock
+from scaling.runtime.intake import receive_job_message
 from scaling.runtime.published import Published
+from scaling.sandbox.sandbox import NoIdentity
 from scaling.store import names
 from scaling.store.formats import pack
 from tests.builders import NOW
@@ -98,3 +103,15 @@ def test_the_deployments_script_publishes_a_sound_file_and_no_other(blobs, conne
         command = [ROOT / "infra/upload-config.sh", connection_string]
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert (result.returncode, published(blobs)) == (status, EXAMPLE), result.stderr
+
+
+def test_a_second_cluster_may_not_get_the_messages_of_running_jobs_rejected(push, account):
+    first = yaml.safe_load(EXAMPLE)
+    (settings,) = first["clusters"].values()
+    second = {"clusters": first["clusters"] | {"west": settings | {"resource_id": settings["resource_id"] + "2"}}}
+    assert push(EXAMPLE)[0] == push(yaml.safe_dump(second), "--dry-run")[0] == 0
+    app = App(account.storage(), clock=SystemClock(), credential=NoIdentity(), environ={})
+    receive_job_message(app, b'{"job_id": "train", "gpus": 1}', app.clock.now())
+    status, printed = push(yaml.safe_dump(second))
+    assert (status, "default_cluster: research" in printed) == (2, True)
+    assert push(yaml.safe_dump(second | {"default_cluster": "research"}))[0] == 0

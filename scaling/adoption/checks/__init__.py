@@ -1,9 +1,12 @@
 """What `poolcast check` looks for. `facts` gathers what can be known; each other module judges one subject."""
 
+from collections.abc import Mapping
+
 from catalog.errors import InputError
 from scaling.adoption.checks import (
     api_server,
     demand,
+    fleets,
     permissions,
     pods,
     pools,
@@ -18,7 +21,7 @@ from scaling.adoption.checks.findings import Finding, Severity, merged
 from scaling.adoption.checks.review import ClusterReview
 from scaling.config.configuration import Configuration
 
-__all__ = ["Facts", "Finding", "Severity", "findings_on", "require_clusters"]
+__all__ = ["Facts", "Finding", "Severity", "findings_on", "findings_on_fleet", "require_clusters"]
 
 
 def findings_on(configuration: Configuration, cluster: str, facts: Facts) -> list[Finding]:
@@ -30,6 +33,13 @@ def findings_on(configuration: Configuration, cluster: str, facts: Facts) -> lis
         for each in subject.check(review)
     ]
     return merged([*found, *facts.gaps])
+
+
+def findings_on_fleet(configuration: Configuration, name: str, facts: Mapping[str, Facts]) -> list[Finding]:
+    """What only its clusters together can tell. `facts` is by cluster."""
+    fleet = configuration.fleets[name]
+    reviews = {cluster: ClusterReview(configuration, cluster, facts[cluster]) for cluster in fleet.clusters}
+    return merged(fleets.check(fleet, reviews))
 
 
 def require_clusters(configuration: Configuration, origin: str) -> None:
