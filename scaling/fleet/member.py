@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from scaling.fleet.assignments import returned
 from scaling.fleet.choice import Candidate, better_elsewhere, quotes_of
+from scaling.fleet.moves import followed, running_jobs, statuses_of, with_departures, with_stand_ins
 from scaling.fleet.ports import Board, BoardError, FleetConfig
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.fleet import Assignment, Custody
@@ -28,24 +29,22 @@ class Member:
         self._problem: str | None = None
         # How many jobs this cycle has returned. After any, the fleet step should run.
         self.returns = 0
+        # The other clusters that should have a cycle, since a move to or from them has changed.
+        self.to_wake: set[str] = set()
         # They are read before the sources are. So a job that a source shows as held was held after its last claim.
+        assignments: Mapping[str, Assignment] = {}
         try:
-            self._own = {key: each for key, each in board.assignments().items() if self._is_own(each)}
+            assignments = board.assignments()
         except BoardError as error:
-            self._own, self._problem = {}, str(error)
+            self._problem = str(error)
+        self._own = {key: each for key, each in assignments.items() if self._is_own(each)}
+        self._with_moves = {key: each for key, each in assignments.items() if each.move and each.move.stand_ins}
         self._claimed_now: set[str] = set()
 
     def screen(self, snapshot: Snapshot) -> Snapshot:
-        if all(not job.fleet_key or job.fleet_key in self._own for job in snapshot.jobs):
-            return snapshot
-        jobs = []
-        for job in snapshot.jobs:
-            if not job.fleet_key or job.fleet_key in self._own:
-                jobs.append(job)
-            elif job.location is not JobLocation.WAITING:
-                # It may be running, so it keeps its nodes, whoever has it.
-                jobs.append(replace(job, steering=None))
-        return replace(snapshot, jobs=tuple(jobs))
+        snapshot = with_stand_ins(self._without_others_jobs(snapshot), self._arriving(snapshot.now))
+        leaving = [each for each in self._own.values() if self._is_leaving(each, snapshot.now)]
+        return with_departures(snapshot, leaving)
 
     def review(self, snapshot: Snapshot, decision: Decision) -> Snapshot | None:
         parts: dict[str, list[Job]] = defaultdict(list)
@@ -62,11 +61,12 @@ class Member:
             self._return_some(snapshot, decision, {key: jobs for key, jobs in parts.items() if key in held})
         if len(self._own) == before:
             for key in parts:
-                self._set_custody(key, Custody.GIVEN if key in held and key not in starting else Custody.CLAIMED)
+                self._keep(key, is_held=key in held, is_starting=key in starting)
             self._claimed_now |= starting
-        return None if len(self._own) == before else self.screen(snapshot)
+        return None if len(self._own) == before else self._without_others_jobs(snapshot)
 
     def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
+        decision = self._follow_arrivals(decision)
         quotes = quotes_of(self._config, self._cluster, snapshot, decision)
         if self._problem:
             quotes = replace(quotes, closed_because="it cannot read which jobs it has been given")
@@ -83,7 +83,44 @@ class Member:
     def _is_own(self, assignment: Assignment) -> bool:
         return assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
 
+    def _is_leaving(self, assignment: Assignment, now: datetime) -> bool:
+        is_bound = assignment.terms.stays_because is not None
+        return assignment.moving_to(now) not in (None, self._cluster) and not is_bound
+
+    def _arriving(self, now: datetime) -> list[Assignment]:
+        return [each for each in self._with_moves.values() if each.moving_to(now) == self._cluster]
+
+    def _without_others_jobs(self, snapshot: Snapshot) -> Snapshot:
+        if all(not job.fleet_key or job.fleet_key in self._own for job in snapshot.jobs):
+            return snapshot
+        jobs = []
+        for job in snapshot.jobs:
+            if not job.fleet_key or job.fleet_key in self._own:
+                jobs.append(job)
+            elif job.location is not JobLocation.WAITING:
+                # It may be running, so it keeps its nodes, whoever has it.
+                jobs.append(replace(job, steering=None))
+        return replace(snapshot, jobs=tuple(jobs))
+
+    def _follow_arrivals(self, decision: Decision) -> Decision:
+        """Says in their rows whether the jobs that are moving here have room. A cycle must come when a move lapses."""
+        arriving, moments = self._arriving(decision.at), [decision.requeue_at]
+        if not arriving:
+            return decision
+        statuses = statuses_of(decision)
+        for assignment in arriving:
+            assert assignment.move is not None
+            move = followed(assignment.move, statuses, decision.at)
+            if move != assignment.move and self._swap(replace(assignment, move=move)):
+                self.to_wake |= {assignment.cluster} - {self._cluster}
+            moments.append(max(move.until, decision.at + timedelta(seconds=1)))
+        return replace(decision, requeue_at=min(filter(None, moments)))
+
     def _return_some(self, snapshot: Snapshot, decision: Decision, held: Mapping[str, list[Job]]) -> None:
+        for key in held:
+            if self._is_leaving(self._own[key], snapshot.now):
+                self._return(key, f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}", snapshot.now)
+        held = {key: jobs for key, jobs in held.items() if key in self._own}
         if not held:
             return
         candidates = [Candidate(key, jobs, self._own[key].terms, self._own[key]) for key, jobs in held.items()]
@@ -99,12 +136,18 @@ class Member:
         self._swap(returned(self._own.pop(key), reason, now))
         self.returns += 1
 
-    def _set_custody(self, key: str, custody: Custody) -> None:
-        """A job whose row could not be written is not the cluster's for the rest of this cycle."""
-        if self._own[key].custody is not custody:
-            stored = self._swap(replace(self._own.pop(key), custody=custody))
-            if stored:
-                self._own[key] = stored
+    def _keep(self, key: str, *, is_held: bool, is_starting: bool) -> None:
+        """Says in a waiting job's row whether it may be running. If that fails, the job is left out of this cycle."""
+        stored = self._own[key]
+        wanted = replace(stored, custody=Custody.GIVEN if is_held and not is_starting else Custody.CLAIMED)
+        if wanted.move and wanted.move.stand_ins and wanted.move.departure.destination.cluster == self._cluster:
+            wanted = replace(wanted, move=replace(wanted.move, stand_ins=(), failures=0))
+            self._with_moves.pop(key, None)
+        # A row that is claimed already is written all the same, or an earlier cycle that hangs could still free it.
+        if wanted != stored or (is_held and is_starting):
+            del self._own[key]
+            if written := self._swap(wanted):
+                self._own[key] = written
 
     def _swap(self, assignment: Assignment) -> Assignment | None:
         if self._problem:
@@ -130,7 +173,7 @@ def _held(snapshot: Snapshot, parts: Mapping[str, list[Job]]) -> set[str]:
         key for key, jobs in parts.items() if all(job.is_held and job.location is JobLocation.WAITING for job in jobs)
     }
     if held:
-        held -= {job.fleet_key for node in snapshot.nodes for job in node.occupancy.running}
+        held -= {job.fleet_key for job in running_jobs(snapshot)}
     return held
 
 

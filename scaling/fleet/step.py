@@ -58,7 +58,9 @@ class _Step:
                     free[job.key] = self._inboxes[name], job
                     candidates.append(Candidate(job.key, job.parts, terms, self._assignments.get(job.key)))
         candidates.sort(key=lambda each: (-each.parts[0].priority, each.parts[0].submitted_at))
-        choices = choose(self._config, candidates, self._quotes, self._ports.forecasts, self._now)
+        choices = {each.key: choice for each in candidates if (choice := self._where_it_moves(each))}
+        unbound = [each for each in candidates if each.key not in choices]
+        choices |= choose(self._config, unbound, self._quotes, self._ports.forecasts, self._now)
         unplaced: dict[str, dict[str, str]] = {name: {} for name in jobs_by_inbox}
         for candidate in candidates:
             inbox, job = free[candidate.key]
@@ -85,6 +87,10 @@ class _Step:
     def _close_ended(self, jobs_by_inbox: Mapping[str, Sequence[FleetJob]]) -> None:
         live = {job.key for jobs in jobs_by_inbox.values() for job in jobs}
         ended = [each for each in self._assignments.values() if each.inbox in jobs_by_inbox and each.key not in live]
+        # Between the two attempts of a move, an inbox may list the job as ended.
+        ended = [
+            each for each in ended if not (each.move and each.move.departure.is_ready and each.moving_to(self._now))
+        ]
         for assignment in ended[:MAX_JOBS_IN_A_STEP]:
             self._ports.board.close(assignment, self._now)
 
@@ -94,7 +100,7 @@ class _Step:
         if job.started_in:
             self._record_start(inbox, job, job.started_in, terms)
             return False
-        if assignment and assignment.custody is Custody.GIVEN and (why := self._why_taken_back(assignment, terms)):
+        if assignment and assignment.custody is Custody.GIVEN and (why := self._why_not_in(assignment.cluster, terms)):
             assignment = self._store(returned(assignment, why, self._now))
             if assignment is None:
                 return False
@@ -115,8 +121,8 @@ class _Step:
         if assignment != stored:
             self._store(assignment)
 
-    def _why_taken_back(self, assignment: Assignment, terms: Terms) -> str | None:
-        cluster, quotes = assignment.cluster, self._quotes.get(assignment.cluster)
+    def _why_not_in(self, cluster: str, terms: Terms) -> str | None:
+        quotes = self._quotes.get(cluster)
         if cluster not in self._config.settings.clusters:
             return f"{cluster} is no longer in the fleet"
         if quotes is None or is_silent(quotes, self._now):
@@ -125,6 +131,19 @@ class _Step:
             return f"it may no longer run in {cluster}"
         # A cluster that cannot read its jobs cannot return them either.
         return quotes.closed_because and f"{cluster} takes no jobs: {quotes.closed_because}"
+
+    def _where_it_moves(self, candidate: Candidate) -> Choice | None:
+        """The cluster that has got room for the job's move, if the job may still go there."""
+        assignment = candidate.assignment
+        cluster = assignment.moving_to(self._now) if assignment else None
+        if (
+            assignment is None
+            or assignment.move is None
+            or cluster is None
+            or self._why_not_in(cluster, candidate.terms)
+        ):
+            return None
+        return Choice(cluster, f"moved to {cluster}, {assignment.move.departure.reason}")
 
     def _give(self, inbox: Inbox, job: FleetJob, candidate: Candidate, choice: Choice) -> str | None:
         """Returns why the job still has no cluster, if it has none."""

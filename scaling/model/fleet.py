@@ -89,6 +89,7 @@ class FleetMove:
     stand_ins: tuple[Job, ...]
     # Then it is given up, if it is not over.
     until: datetime
+    grace_s: float = 0
     # How many of the job's earlier moves were given up, in a row.
     failures: int = 0
 

@@ -157,6 +157,8 @@ def _run(app: App, journal: StoredJournal, message: CycleMessage) -> None:
     commands.remove(waiting)
     if membership and membership.member.returns:
         request_step(app, membership.fleet.name)
+    for other in sorted(membership.member.to_wake & app.configuration().clusters.keys()) if membership else ():
+        request_cycle(app, other)
     _adopt_region(app, journal)
     advance_rehearsal(journal)
 
