@@ -1,42 +1,27 @@
-"""Which cluster a job should have. Everything here is pure."""
+"""Which cluster a job should have: the one in which it is expected to cost least. Everything here is pure.
 
+The fleet step calls `choose`, and a cluster's cycle `better_elsewhere`. Both go by `pricing.py`, and by the same
+appraisal of the job. Pricing brings NumPy, which an idle fleet never needs, so it is imported only for a job.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from scaling.fleet.assignments import is_silent
+from scaling.fleet.candidates import Candidate, Choice, Leaving
 from scaling.fleet.ports import FleetConfig
-from scaling.model.decision import Decision
-from scaling.model.fleet import Assignment, Terms
+from scaling.model.decision import Decision, SchedulingStatus
 from scaling.model.forecasts import Forecasts
-from scaling.model.jobs import Job
-from scaling.model.quotes import Quotes
+from scaling.model.quotes import Quotes, Verdict
 from scaling.model.snapshot import Snapshot
+from scaling.planner.quoting import quote
 
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """A job that is sure not to have started, and so could be given to any cluster that its terms allow."""
-
-    key: str
-    parts: Sequence[Job]
-    terms: Terms
-    # If it has been given to a cluster before.
-    assignment: Assignment | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    # `None` if no cluster can take the job for now.
-    cluster: str | None
-    reason: str
+_WITH_ROOM = (SchedulingStatus.FITS, SchedulingStatus.ARRIVING, SchedulingStatus.BOUGHT)
 
 
 def quotes_of(config: FleetConfig, cluster: str, snapshot: Snapshot, decision: Decision) -> Quotes:
-    closed_because = snapshot.halted or next(iter(snapshot.unknown), None)
-    if snapshot.dry_run:
-        closed_because = "it is in a dry run"
-    return Quotes(cluster=cluster, region=snapshot.region, at=snapshot.now, closed_because=closed_because)
+    return quote(cluster, snapshot, config.policies[cluster], decision, config.caches[cluster])
 
 
 def choose(
@@ -45,18 +30,23 @@ def choose(
     quotes: Mapping[str, Quotes],
     forecasts: Callable[[str], Forecasts],
     now: datetime,
+    given: Sequence[Candidate] = (),
 ) -> dict[str, Choice]:
-    """By key. The first candidates are served first."""
+    """By key. Like jobs are served together, in the order of their first. `given` have a cluster, and still wait."""
+    if not candidates:
+        return {}
+    from scaling.fleet.giving import count_in, give
+    from scaling.fleet.pricing import Prices
+
+    prices = Prices(config, quotes, now, _first_history(config, forecasts), {}, {})
+    for cluster, unquoted in _unquoted(given, quotes).items():
+        if cluster in prices.open:
+            count_in(prices, unquoted, cluster)
     choices = {}
-    for candidate in candidates:
-        left = candidate.assignment and candidate.assignment.cluster
-        clusters = sorted(
-            _open_to(config, candidate, quotes, now), key=lambda name: (name == left, name != candidate.terms.data_in)
-        )
-        if clusters:
-            choices[candidate.key] = Choice(clusters[0], f"{clusters[0]} is the first cluster that is open to it")
-        else:
-            choices[candidate.key] = Choice(None, "no cluster that it may run in is open")
+    for alike in prices.classes(candidates):
+        for run, choice in give(prices, alike, config.settings.clusters):
+            for candidate in run:
+                choices[candidate.key] = choice
     return choices
 
 
@@ -67,17 +57,54 @@ def better_elsewhere(
     quotes: Mapping[str, Quotes],
     snapshot: Snapshot,
     decision: Decision,
-) -> dict[str, str]:
-    """By key, the cluster's held jobs that it should return rather than carry out the decision, each with why."""
-    stuck = {job: result.reason for result in decision.results if result.status.is_stuck for job in result.jobs}
-    leaving = {}
-    for candidate in candidates:
-        why = snapshot.halted or stuck.get(candidate.parts[0].id)
-        if why and set(_open_to(config, candidate, quotes, snapshot.now)) - {cluster}:
-            leaving[candidate.key] = why
-    return leaving
+) -> dict[str, Leaving]:
+    """By key, the cluster's held jobs that it should return rather than carry out the decision."""
+    if snapshot.halted:
+        leaving = Leaving(f"{cluster} takes no jobs: {snapshot.halted}", Verdict(at=snapshot.now))
+        return {candidate.key: leaving for candidate in candidates}
+    from scaling.fleet.leaving import by_prospect, is_settled, leave
+    from scaling.fleet.pricing import Prices
+
+    # The jobs are priced as before the decision's purchases, which are in question.
+    own = replace(quotes_of(config, cluster, replace(snapshot, unknown=()), decision), bought={})
+    job_moves = snapshot.memory.job_moves
+    prices = Prices(
+        config, {**quotes, cluster: own}, snapshot.now, snapshot.forecasts, snapshot.evicted_jobs, job_moves
+    )
+    leavers: dict[str, Leaving] = {}
+    for prospect, jobs in by_prospect(candidates, decision):
+        if not is_settled(prices, cluster, prospect):
+            for alike in prices.classes(jobs):
+                leavers |= leave(prices, cluster, prospect, alike)
+    return leavers
 
 
-def _open_to(config: FleetConfig, candidate: Candidate, quotes: Mapping[str, Quotes], now: datetime) -> list[str]:
-    heard = [quotes[name] for name in config.settings.clusters if not is_silent(quotes.get(name), now)]
-    return [q.cluster for q in heard if not q.closed_because and candidate.terms.allow(q.cluster, q.region)]
+def with_review(config: FleetConfig, cluster: str, decision: Decision) -> Decision:
+    """For a cluster that holds jobs of the fleet. Those without room are priced again as holds and free waits end."""
+    if all(result.status in _WITH_ROOM for result in decision.results):
+        return decision
+    step_s = config.policies[cluster].tuning.wait_step_s
+    review_at = datetime.fromtimestamp((decision.at.timestamp() // step_s + 1) * step_s, UTC)
+    return replace(decision, requeue_at=min(decision.requeue_at or review_at, review_at))
+
+
+def _first_history(config: FleetConfig, forecasts: Callable[[str], Forecasts]) -> Forecasts:
+    """Home's, unless it has learnt nothing, as when it has been out since the fleet began."""
+    home = config.settings.home
+    for cluster in sorted(config.settings.clusters, key=lambda name: name != home):
+        learnt = forecasts(cluster)
+        if any(learnt.histograms.values()):
+            return learnt
+    return Forecasts()
+
+
+def _unquoted(given: Sequence[Candidate], quotes: Mapping[str, Quotes]) -> dict[str, list[Candidate]]:
+    """By cluster, the jobs that it had not seen when it last quoted."""
+    by_cluster = defaultdict(list)
+    for candidate in given:
+        assignment = candidate.assignment
+        if assignment and assignment.cluster in quotes:
+            seen_until = quotes[assignment.cluster].latest_given
+            if seen_until is None or assignment.trail[-1].at > seen_until:
+                by_cluster[assignment.cluster].append(candidate)
+    return by_cluster

@@ -6,13 +6,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from scaling.fleet.assignments import returned
-from scaling.fleet.choice import Candidate, better_elsewhere, quotes_of
+from scaling.fleet.candidates import Candidate, Leaving
+from scaling.fleet.choice import better_elsewhere, quotes_of, with_review
 from scaling.fleet.moves import followed, running_jobs, statuses_of, with_departures, with_stand_ins
 from scaling.fleet.ports import Board, BoardError, FleetConfig
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.fleet import Assignment, Custody
 from scaling.model.jobs import Job, JobLocation
-from scaling.model.quotes import Quotes
+from scaling.model.quotes import Quotes, Verdict
 from scaling.model.reasons import ReasonCode
 from scaling.model.snapshot import Snapshot
 
@@ -68,6 +69,10 @@ class Member:
     def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
         decision = self._follow_arrivals(decision)
         quotes = quotes_of(self._config, self._cluster, snapshot, decision)
+        waiting = [self._own[job.fleet_key] for job in snapshot.jobs if job.fleet_key in self._own]
+        quotes = replace(quotes, latest_given=max((each.trail[-1].at for each in waiting), default=None))
+        if any(each.custody is Custody.GIVEN for each in waiting):
+            decision = with_review(self._config, self._cluster, decision)
         if self._problem:
             quotes = replace(quotes, closed_because="it cannot read which jobs it has been given")
         try:
@@ -119,21 +124,25 @@ class Member:
     def _return_some(self, snapshot: Snapshot, decision: Decision, held: Mapping[str, list[Job]]) -> None:
         for key in held:
             if self._is_leaving(self._own[key], snapshot.now):
-                self._return(key, f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}", snapshot.now)
+                reason = f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}"
+                self._return(key, Leaving(reason, Verdict(at=snapshot.now)), snapshot.now)
         held = {key: jobs for key, jobs in held.items() if key in self._own}
         if not held:
             return
         candidates = [Candidate(key, jobs, self._own[key].terms, self._own[key]) for key, jobs in held.items()]
         leaving = better_elsewhere(self._config, self._cluster, candidates, self._all_quotes(), snapshot, decision)
-        for key, reason in leaving.items():
+        for key, why in leaving.items():
             if self.returns < _MAX_RETURNS_IN_A_CYCLE:
-                self._return(key, reason, snapshot.now)
+                self._return(key, why, snapshot.now)
             else:
                 # It is left out of this cycle, so that nothing is bought for it here meanwhile.
                 del self._own[key]
 
-    def _return(self, key: str, reason: str, now: datetime) -> None:
-        self._swap(returned(self._own.pop(key), reason, now))
+    def _return(self, key: str, why: Leaving, now: datetime) -> None:
+        assignment = self._own.pop(key)
+        verdicts = {**assignment.verdicts, self._cluster: why.verdict}
+        assignment = replace(assignment, verdicts=verdicts, appraisal=why.appraisal or assignment.appraisal)
+        self._swap(returned(assignment, why.reason, now))
         self.returns += 1
 
     def _keep(self, key: str, *, is_held: bool, is_starting: bool) -> None:

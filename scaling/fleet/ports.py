@@ -1,7 +1,8 @@
 """Everything outside the fleet. The app gives it storage; a replay gives it memory."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from scaling.config.policy import Policy
 from scaling.model.fleet import Assignment
 from scaling.model.forecasts import Forecasts
 from scaling.model.quotes import Quotes
+from scaling.planner.cache import PlannerCache
 from scaling.workloads.source import Inbox
 
 
@@ -42,6 +44,8 @@ class FleetConfig:
     settings: Fleet
     # By cluster.
     policies: Mapping[str, Policy]
+    # By cluster. They only save time, so keep one `FleetConfig` for as long as the configuration stands.
+    caches: Mapping[str, PlannerCache] = field(default_factory=lambda: defaultdict(PlannerCache), compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from scaling.fleet.assignments import after, handover, is_silent, returned, terms_of
-from scaling.fleet.choice import Candidate, Choice, choose
+from scaling.fleet.candidates import Candidate, Choice
+from scaling.fleet.choice import choose
 from scaling.fleet.ports import FleetConfig, FleetPorts
 from scaling.model.decision import Note
 from scaling.model.fleet import Assignment, Custody, FleetJob, Terms
@@ -50,17 +51,19 @@ class _Step:
         jobs_by_inbox = self._read_inboxes()
         self._close_ended(jobs_by_inbox)
         free: dict[str, tuple[Inbox, FleetJob]] = {}
-        candidates = []
+        candidates, given = [], []
         for name, jobs in jobs_by_inbox.items():
             for job in jobs:
                 terms = terms_of(job, self._config.settings)
                 if self._follow(self._inboxes[name], job, terms):
                     free[job.key] = self._inboxes[name], job
                     candidates.append(Candidate(job.key, job.parts, terms, self._assignments.get(job.key)))
+                elif not job.started_in:
+                    given.append(Candidate(job.key, job.parts, terms, self._assignments.get(job.key)))
         candidates.sort(key=lambda each: (-each.parts[0].priority, each.parts[0].submitted_at))
         choices = {each.key: choice for each in candidates if (choice := self._where_it_moves(each))}
         unbound = [each for each in candidates if each.key not in choices]
-        choices |= choose(self._config, unbound, self._quotes, self._ports.forecasts, self._now)
+        choices |= choose(self._config, unbound, self._quotes, self._ports.forecasts, self._now, given)
         unplaced: dict[str, dict[str, str]] = {name: {} for name in jobs_by_inbox}
         for candidate in candidates:
             inbox, job = free[candidate.key]
@@ -160,6 +163,7 @@ class _Step:
             except SourceError as error:
                 return f"it could not be withdrawn from {job.sent_to}: {error}"
         assignment = self._given(inbox, job, candidate.terms, choice.cluster, choice.reason)
+        assignment = replace(assignment, appraisal=choice.appraisal)
         if job.starts_unaided:
             assignment = replace(assignment, custody=Custody.CLAIMED)
         if stored := self._store(assignment):

@@ -1,11 +1,13 @@
 """A job that was submitted to a fleet, and the one stored row that says which cluster has it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from scaling.model.jobs import Job
 from scaling.model.placement import Departure
+from scaling.model.quotes import Appraisal, Verdict
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,6 +114,9 @@ class Assignment:
     # Whose transfers they are, and to how many nodes.
     team: str = ""
     nodes: int = 1
+    # What it was last priced by; and by cluster, what each found when it last returned the job.
+    appraisal: Appraisal | None = None
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     # Its latest move to another cluster, if it has had one.
     move: FleetMove | None = None
     # Of the stored row that this was read from; `None` for one that is yet to be stored.

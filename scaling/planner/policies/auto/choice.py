@@ -49,7 +49,8 @@ class LeastExpectedCost(Chooser):
         super().__init__(forecast.context)
         self._forecast, self._zones, self._jobs, self._shape = forecast, zones, jobs, shape
         self._sizes = forecast.sizes(shape)
-        self.work = _work_of(forecast, jobs, self._sizes.boot_s, members)
+        work = work_of(forecast, jobs, self._sizes.boot_s, members)
+        self.work = work.next_stretch() if all(job.can_be_moved for job in forecast.sample(jobs)) else work
         # The only family to ask, while the jobs are waiting for it.
         self.awaited: FamilyKey | None = None
         # The families whose room the jobs have passed over, and so have no more of bought.
@@ -204,7 +205,7 @@ def _families_by_shape(_layout: object) -> dict[Shape, dict[FamilyKey, Family]]:
     return {}
 
 
-def _work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, members: int) -> Work:
+def work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, members: int) -> Work:
     sample, evicted = forecast.sample(jobs), forecast.context.snapshot.evicted_jobs
     remembered = forecast.context.cache.memoised(lengths_of, 1024)
     chances: dict[float, float] = {}
@@ -215,7 +216,7 @@ def _work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, memb
         ):
             chances[length_s] = chances.get(length_s, 0) + chance / len(sample)
     starts = [start for start in map(forecast.latest_start, sample) if start and start > forecast.context.now]
-    work = Work(
+    return Work(
         lengths=tuple(chances.items()),
         checkpoint_s=max(job.checkpoint_s or math.inf for job in sample),
         wait_price=forecast.mean_wait_price(jobs) / members,
@@ -224,7 +225,6 @@ def _work_of(forecast: ForecastContext, jobs: Sequence[Job], boot_s: float, memb
         free_s=min(map(forecast.free_s, sample)) if starts else 0,
         slack_s=max(min(starts).timestamp() - forecast.now_s - boot_s, 0) if starts else None,
     )
-    return work.next_stretch() if all(job.can_be_moved for job in sample) else work
 
 
 class Choices:

@@ -8,7 +8,6 @@ says whether that pays.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import pairwise
 
 from scaling.model.constraints import Constraints
 from scaling.model.jobs import Job, RunningJob, Shape
@@ -21,7 +20,7 @@ from scaling.planner.placement.movable import Tenancy, await_room
 from scaling.planner.policies.auto.choice import Choices
 from scaling.planner.policies.auto.forecast_context import ForecastContext
 from scaling.planner.policies.auto.move_cost import MoveCost, Mover, NodeShare, nodes_of
-from scaling.planner.policies.auto.node_cost import Lengths
+from scaling.planner.policies.auto.node_cost import Lengths, lengths_left
 from scaling.planner.provisioning.roles import RoleBuyer
 from scaling.planner.provisioning.selection import best_options
 from scaling.planner.scheduling.cluster_model import Purchase
@@ -171,15 +170,8 @@ class Moves:
         )
 
     def _lengths_left(self, job: RunningJob) -> Lengths:
-        """A job with no forecast, or one that has outlived it, is given as long again."""
         done_s = self._allowances.kept_s(job)
-        run_time = self._forecast.run_times.of(job, done_s)
-        if run_time is None or run_time.is_outlived(done_s):
-            return ((max(run_time.remaining_s(done_s) if run_time else done_s, 1.0), 1.0),)
-        return tuple(
-            (max(run_time.mean_between(low, high, done_s) - done_s, 1.0), high - low)
-            for low, high in pairwise((0, *self._tuning.quantiles, 1))
-        )
+        return lengths_left(self._forecast.run_times.of(job, done_s), done_s, self._tuning)
 
     def _find_room(self, mover: Mover, tenancy: Tenancy) -> list[NodeShare]:
         """Places the mover, and buys what it lacks. It is empty if some member has no room."""

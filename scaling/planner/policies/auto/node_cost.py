@@ -42,6 +42,16 @@ def lengths_of(
     )
 
 
+def lengths_left(run_time: Distribution | None, done_s: float, tuning: Tuning) -> Lengths:
+    """Of a running job. One with no forecast, or one that has outlived it, is given as long again."""
+    if run_time is None or run_time.is_outlived(done_s):
+        return ((max(run_time.remaining_s(done_s) if run_time else done_s, 1.0), 1.0),)
+    return tuple(
+        (max(run_time.mean_between(low, high, done_s) - done_s, 1.0), high - low)
+        for low, high in pairwise((0, *tuning.quantiles, 1))
+    )
+
+
 class Risk(NamedTuple):
     # Of being evicted at all.
     chance: float
