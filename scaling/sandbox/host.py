@@ -10,7 +10,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from azure.storage.queue import QueueServiceClient
 
 from catalog.errors import InputError
 from scaling.sandbox.cron import Cron
-from scaling.sandbox.triggers import DueAt, QueueTrigger, QueueTriggerSettings, TimerTrigger
+from scaling.sandbox.triggers import Delivery, DueAt, QueueTrigger, QueueTriggerSettings, TimerTrigger
 
 logger = logging.getLogger(__name__)
 _SHORTEST_PAUSE_S = 0.05
@@ -156,15 +156,24 @@ class FunctionHost:
 
     def _run_queue(self, queue: QueueTrigger, stop: threading.Event) -> None:
         batch_size, longest_pause_s = self._settings.batch_size, self._settings.max_polling_interval.total_seconds()
-        pause_s = 0.0
-        with ThreadPoolExecutor(batch_size, thread_name_prefix=queue.name) as workers:
+        threshold, pause_s = self._settings.new_batch_threshold, 0.0
+        running: set[Future[None]] = set()
+
+        def deliver(delivery: Delivery) -> None:
+            try:
+                queue.deliver(delivery)
+            except Exception:
+                logger.exception("Could not settle a message of %s; it will come again", queue.name)
+
+        with ThreadPoolExecutor(batch_size + threshold, thread_name_prefix=queue.name) as workers:
             while not stop.wait(pause_s):
                 pause_s = max(_SHORTEST_PAUSE_S, min(2 * pause_s, longest_pause_s))
                 try:
                     more = queue.receive(real_time=True)
                     batch = list(itertools.islice(iter(queue.take_due, None), batch_size))
-                    for delivered in [workers.submit(queue.deliver, delivery) for delivery in batch]:
-                        delivered.result()
+                    running |= {workers.submit(deliver, delivery) for delivery in batch}
+                    while len(running) > threshold:
+                        running = wait(running, return_when=FIRST_COMPLETED).not_done
                 except Exception:
                     logger.exception("Could not serve %s; trying again", queue.name)
                 else:

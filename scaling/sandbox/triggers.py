@@ -50,6 +50,8 @@ class TimerTrigger:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueueTriggerSettings:
     batch_size: int
+    # The next batch is fetched once no more messages than this are being handled.
+    new_batch_threshold: int
     base64_encoded: bool
     retry_after: timedelta
     max_dequeue_count: int
@@ -62,8 +64,10 @@ class QueueTriggerSettings:
         encoding = str(queues.get("messageEncoding", "base64")).lower()
         if encoding not in ("base64", "none"):
             raise _bad_setting("messageEncoding", encoding, "base64 or none")
+        batch_size = _count(queues, "batchSize", default=16, most=32)
         return cls(
-            batch_size=_count(queues, "batchSize", default=16, most=32),
+            batch_size=batch_size,
+            new_batch_threshold=_count(queues, "newBatchThreshold", default=batch_size // 2, least=0, most=1000),
             base64_encoded=encoding == "base64",
             retry_after=_time_span(queues, "visibilityTimeout", "00:00:00"),
             max_dequeue_count=_count(queues, "maxDequeueCount", default=5, most=2**31 - 1),
@@ -190,10 +194,10 @@ def _unless_gone() -> Iterator[None]:
             raise
 
 
-def _count(queues: Mapping[str, Any], key: str, *, default: int, most: int) -> int:
+def _count(queues: Mapping[str, Any], key: str, *, default: int, least: int = 1, most: int) -> int:
     value = queues.get(key, default)
-    if type(value) is not int or not 1 <= value <= most:
-        raise _bad_setting(key, value, f"a whole number from 1 to {most}")
+    if type(value) is not int or not least <= value <= most:
+        raise _bad_setting(key, value, f"a whole number from {least} to {most}")
     return value
 
 

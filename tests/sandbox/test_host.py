@@ -185,6 +185,23 @@ def test_the_projects_own_host_settings_are_played(world):
     assert FunctionHost(world.app, load_host_settings(), world.queues, lambda: START, app_settings=settings).step() == 1
 
 
+def test_under_the_projects_own_settings_a_slow_invocation_holds_up_no_later_message(world):
+    stop, later_was_seen, in_time = threading.Event(), threading.Event(), []
+
+    def on_message():
+        if len(world.seen) == 1:
+            world.work.send_message("later")
+            in_time.append(later_was_seen.wait(20))
+            stop.set()
+        else:
+            later_was_seen.set()
+
+    world.on_message = on_message
+    world.work.send_message("slow")
+    world.host(**load_host_settings()["extensions"]["queues"]).run(stop)
+    assert in_time == [True]
+
+
 def test_an_http_function_is_passed_over(world):
     @world.app.route(route="page")
     def page(req: func.HttpRequest):
