@@ -25,6 +25,7 @@ from scaling.runtime.cluster import ManagedCluster, connect_schedulers
 from scaling.runtime.fleet import ManagedFleet, connect_inboxes
 from scaling.runtime.published import Published
 from scaling.runtime.shared_use import OthersReader
+from scaling.runtime.stranding import refuse_stranding
 from scaling.store.ports import Storage, StorageError
 
 
@@ -102,7 +103,7 @@ class App:
             self._connected.pop(name, None)
 
     def check(self, configuration: Configuration) -> None:
-        """What only a catalog can tell is wrong with a configuration."""
+        """What only the catalogs and the stored jobs can tell is wrong with a configuration."""
         if not configuration.clusters:
             raise InputError("the configuration has no clusters")
         for name, cluster in configuration.clusters.items():
@@ -110,6 +111,7 @@ class App:
                 make_policy(configuration, cluster, self._catalog(name))
             except InputError as error:
                 raise InputError(f"clusters.{name}.{error}") from None
+        refuse_stranding(self.storage.tables, configuration)
 
     def _cluster_config(self, configuration: Configuration, name: str) -> ClusterConfig:
         """One cluster's catalog that cannot be read must not stop its fleet, so the built-in one stands in."""

@@ -3,18 +3,22 @@
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from scaling.aks.api import AksError
 from scaling.runtime.answers import prune_answers
 from scaling.runtime.app import App
 from scaling.runtime.catalogs import refresh_catalog
 from scaling.runtime.clock import clock_fault
+from scaling.store.assignments import ClosedAssignments
 from scaling.store.attempts import Attempts
 from scaling.store.decisions import Decisions
+from scaling.store.fleet_steps import FleetSteps
 from scaling.store.job_log import JobLog
 from scaling.store.losses import Losses
 from scaling.store.names import STATE_CONTAINER
+from scaling.store.ports import Tables
+from scaling.store.quotes import PublishedQuotes
 from scaling.store.rejected import Rejected
 from scaling.store.runs import Runs
 from scaling.store.samples import Samples
@@ -36,9 +40,12 @@ def do_daily_upkeep(app: App) -> None:
     now, tables = app.clock.now(), app.storage.tables
     clusters = list(app.configuration().clusters)
     timelines = [kind(tables, name) for name in clusters for kind in (Runs, Decisions, Attempts, Samples, Losses)]
-    prunings = [JobLog(tables, name).prune(now - TOMBSTONE_RETENTION) for name in clusters]
+    # A fleet that has been removed is still pruned, until nothing of it is left.
+    fleets = sorted({*app.configuration().fleets, *FleetSteps(tables).fleets()})
+    prunings = [JobLog(tables, name).prune(now - TOMBSTONE_RETENTION) for name in (*clusters, *fleets)]
+    prunings += [_prune_fleet(tables, name, now - RETENTION) for name in fleets]
     prunings += [timeline.prune(now - RETENTION) for timeline in (Rejected(tables), *timelines)]
-    prunings.append(prune_answers(app.storage, clusters, now))
+    prunings.append(prune_answers(app.storage, [*clusters, *fleets], now))
 
     def carry_on(steps: Iterator[None]) -> None:
         for _ in steps:
@@ -55,3 +62,11 @@ def do_daily_upkeep(app: App) -> None:
             app.reconnect(name)
     for each in running:
         each.result()
+
+
+def _prune_fleet(tables: Tables, fleet: str, before: datetime) -> Iterator[None]:
+    yield from ClosedAssignments(tables, fleet).prune(before)
+    PublishedQuotes(tables, fleet).prune(before)
+    record = FleetSteps(tables).latest(fleet)
+    if record and record.at < before:
+        FleetSteps(tables).forget(fleet)

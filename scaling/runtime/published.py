@@ -22,6 +22,10 @@ class NoConfigurationError(Exception):
     """None that can be used has ever been published."""
 
 
+class NotYetError(InputError):
+    """The configuration is sound, but cannot be used until some jobs have ended."""
+
+
 @dataclass(frozen=True, slots=True)
 class Texts:
     configuration: str
@@ -39,6 +43,8 @@ class Published:
         self._configuration: Configuration | None = None
         # The good one whose copy is yet to be stored.
         self._uncopied: Texts | None = None
+        # The published one, while it is refused only for the time being.
+        self._postponed: tuple[Texts, Configuration] | None = None
         # What is wrong with the published file, while an earlier one is in use.
         self.problem: str | None = None
 
@@ -47,6 +53,8 @@ class Published:
             versions = self._blobs.versions(names.CONFIG_CONTAINER)
             if versions != self._versions:
                 self._configuration = self._load()
+            elif self._postponed and self._accept(*self._postponed):
+                self._configuration, self._postponed = self._postponed[1], None
             self._checked_at, self._versions = now, versions
             self._store_copy()
         if self._configuration is None:
@@ -54,20 +62,32 @@ class Published:
         return self._configuration
 
     def _load(self) -> Configuration | None:
+        self._postponed = None
         try:
             text = self._text(names.CONFIG_BLOB)
             if text is None:
                 raise InputError(f"{names.CONFIG_CONTAINER}/{names.CONFIG_BLOB} is missing; upload it")
             texts = Texts(text, self._text(names.CLOUDINFO_BLOB))
             configuration = texts.parse()
+        except InputError as error:
+            self._refuse(error)
+            return self._last_good()
+        return configuration if self._accept(texts, configuration) else self._last_good()
+
+    def _accept(self, texts: Texts, configuration: Configuration) -> bool:
+        try:
             self._check(configuration)
         except InputError as error:
-            self.problem = str(error)
-            logger.error("The published configuration cannot be used: %r", self.problem)
-            return self._last_good()
+            self._postponed = (texts, configuration) if isinstance(error, NotYetError) else None
+            self._refuse(error)
+            return False
         self.problem = None
         self._uncopied = texts if self._keeps_copy else None
-        return configuration
+        return True
+
+    def _refuse(self, error: InputError) -> None:
+        self.problem = str(error)
+        logger.error("The published configuration cannot be used: %r", self.problem)
 
     def _store_copy(self) -> None:
         if self._uncopied is None:

@@ -4,17 +4,23 @@ A fleet has a *requested* flag and messages on the cycle queue, as a cluster has
 """
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime, timedelta
 from heapq import nsmallest
 
 from scaling.fleet.assignments import HEARTBEAT
 from scaling.fleet.ports import BoardError, FleetPorts
-from scaling.fleet.step import StepResult, run_step
+from scaling.fleet.step import MAX_JOBS_IN_A_STEP, StepResult, run_step
+from scaling.model.decision import Note
+from scaling.model.reasons import ReasonCode
 from scaling.model.text import cut
+from scaling.planner.wording import counted
 from scaling.runtime.app import App
+from scaling.runtime.board import StoredBoard
 from scaling.runtime.clock import clock_fault
 from scaling.runtime.fleet import ManagedFleet
+from scaling.runtime.stranding import claimed_outside
 from scaling.runtime.wakeups import pass_on_request, request_cycle, request_step
 from scaling.store.cycle_request import CycleRequest
 from scaling.store.decisions import brief_notes
@@ -68,6 +74,7 @@ def _step(app: App, fleet: ManagedFleet, lease: Lease) -> None:
             confirm_lease=lease.confirm,
         )
         result = run_step(fleet.config(), ports)
+        _close_orphans(board, {inbox.name for inbox in ports.inboxes}, now)
     except BoardError as error:
         _record_failure(fleet, now, f"its board cannot be reached in storage: {error}")
         return
@@ -79,6 +86,9 @@ def _step(app: App, fleet: ManagedFleet, lease: Lease) -> None:
     for cluster in sorted(result.given_to & app.configuration().clusters.keys()):
         request_cycle(app, cluster)
     result.notes += board.notes
+    for cluster, jobs in claimed_outside((board.last_read or {}).values(), app.configuration().clusters).items():
+        text = f"is not configured, so nothing follows {counted(len(jobs), 'job')} that it may run, such as {jobs[0]}"
+        result.notes.append(Note(f"cluster {cluster}", text, ReasonCode.JOB_LOST))
     earlier = FleetSteps(app.storage.tables).latest(fleet.name)
     record = _record_of(result, earlier, now)
     # A job that has just lost its cluster may only be waiting for its withdrawal, so it gets one early look.
@@ -86,6 +96,13 @@ def _step(app: App, fleet: ManagedFleet, lease: Lease) -> None:
     if result.has_more or has_new_unplaced:
         request_step(app, fleet.name)
     _store(fleet, record, earlier)
+
+
+def _close_orphans(board: StoredBoard, inboxes: Collection[str], now: datetime) -> None:
+    """An inbox that is no longer configured takes its jobs with it: no step would see them end."""
+    orphans = [assignment for assignment in (board.last_read or {}).values() if assignment.inbox not in inboxes]
+    for assignment in orphans[:MAX_JOBS_IN_A_STEP]:
+        board.close(assignment, now)
 
 
 def _record_of(result: StepResult, earlier: StepRecord | None, now: datetime) -> StepRecord:
