@@ -3,9 +3,9 @@
     rig = FleetRig({"gpu": {"pools": ["gpu"]}})
     rig.add_pool("gpu", A100, zones=["1"])      # in every cluster
     rig.fill("east", A100)
-    rig.submit("train", gpus=1, fleet=FLEET)
+    submitter = rig.play(SimulatedJob(id="train", submit_at=rig.now, runtime=HOUR, gpus=1, fleet=FLEET))
     rig.run(minutes=10)
-    assert rig.at("west").usable()
+    assert submitter.running[0].on == rig.at("west").usable()
 
 `rig.at(name)` answers for one cluster whatever `Rig` answers for its only one. `fleet` adds to the fleet's settings,
 `cluster` to every cluster's, and `each` to those of the clusters that it names. Each cluster has a simulated AKS of its
@@ -13,6 +13,7 @@ own, so no two share capacity or quota.
 """
 
 from copy import copy
+from functools import partial
 
 import yaml
 
@@ -20,6 +21,7 @@ from scaling.runtime.board import StoredBoard
 from scaling.runtime.triggers import receive_cycle_message
 from scaling.runtime.wakeups import CycleMessage
 from scaling.sandbox.aks import SimulatedAks
+from scaling.sandbox.submitter import Submitter
 from scaling.store import names
 from scaling.store.fleet_steps import FleetSteps
 from tests.direct_aks import DirectAks
@@ -33,6 +35,8 @@ class FleetRig(Rig):
     def __init__(self, groups, *, regions=REGIONS, fleet=None, each=None, **options):
         self.regions, self._groups, self._first = regions, groups, {"fleet": fleet, "each": each}
         self._schedulers_of, self._inboxes = {}, None
+        # The clusters and fleets whose messages on the cycle queue are lost.
+        self.silent = set()
         super().__init__(groups, **options)
 
     def _add_clusters(self, of_service, of_cluster):
@@ -97,6 +101,24 @@ class FleetRig(Rig):
         """The cluster's region has no more of the size, in any zone. `lift_limits` on its cloud ends that."""
         for zone in ("1", "2", "3"):
             self.clouds[cluster].set_capacity(vm_size, zone, 0)
+
+    def play(self, *jobs):
+        """Has a submitter send these `SimulatedJob`s, and run each where it is told. Returns the submitter."""
+        submitter = Submitter(jobs, self.send, partial(self.storage.blobs.read, names.ANSWERS_CONTAINER))
+
+        def step():
+            changes = [change for aks in self.clouds.values() for change in aks.machine_changes()]
+            machines = {name: aks.machines(name) for name, aks in self.clouds.items()}
+            submitter.step_clusters(self.now, machines, [each.name for each in changes if each.cause == "eviction"])
+
+        self.each_step.append(step)
+        return submitter
+
+    def deliver(self):
+        self._take_in_job_messages()
+        while (text := self.memory.take(names.CYCLES_QUEUE)) is not None:
+            if CycleMessage.model_validate_json(text).cluster not in self.silent:
+                receive_cycle_message(self.app, text.encode())
 
     def step(self, fleet=FLEET):
         """Takes in the waiting job messages and runs one fleet step, with no time passing."""

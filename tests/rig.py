@@ -11,7 +11,7 @@ configuration. `rig.each_step` are called before each round of deliveries, which
 """
 
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import yaml
 
@@ -165,6 +165,12 @@ class Rig:
             write(container, name, data)
 
         self.memory.write = write_the_decisions_inputs
+
+    def stop_timer(self):
+        self._next_tick = datetime.max.replace(tzinfo=UTC)
+
+    def start_timer(self):
+        self._next_tick = self.now
 
     def skip(self, **duration):
         """Time passes, and Poolcast does not run."""

@@ -1,11 +1,13 @@
 """Telling what the sandbox does, as it does it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
 from scaling.cli.decisions import action_line
 from scaling.model.decision import Action
+from scaling.model.fleet import Custody, Handover
 from scaling.model.records import Outcome, Status
+from scaling.store.assignments import Assignments
 from scaling.store.decisions import Decisions
 from scaling.store.ports import Tables
 from scaling.store.rejected import Rejected
@@ -56,3 +58,20 @@ class Narrator:
         if key not in self._told:
             self._told.add(key)
             self._say(at, text)
+
+
+class FleetNarrator:
+    """Tells each step of the trails of the fleets' live jobs."""
+
+    def __init__(self, tables: Tables, say: Callable[[datetime, str], None]) -> None:
+        self._tables, self._say = tables, say
+        self._told: set[tuple[str, Handover]] = set()
+
+    def catch_up(self, fleets: Iterable[str]) -> None:
+        assignments = [each for fleet in fleets for each in Assignments(self._tables, fleet).read().by_key.values()]
+        steps = [(assignment.job, step) for assignment in assignments for step in assignment.trail]
+        for job, step in steps:
+            if (job, step) not in self._told:
+                verb = "goes to" if step.custody is Custody.GIVEN else "leaves"
+                self._say(step.at, f"{job} {verb} {step.cluster}: {step.reason}")
+        self._told = set(steps)

@@ -8,7 +8,7 @@ from azure.core.credentials import TokenCredential
 from azure.core.exceptions import AzureError
 
 from scaling.aks.api import AksApi, AksError
-from scaling.config.clusters import Cluster
+from scaling.config.clusters import Cluster, split_resource_id
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.config.policy import Policy
 from scaling.controller.inputs import ClusterConfig
@@ -66,7 +66,8 @@ def connect_schedulers(
 
     if SANDBOX_KUBECONFIG in environ:
         # The user's real schedulers must not be reached.
-        stand_in = KubernetesSettings(kubeconfig=Path(environ[SANDBOX_KUBECONFIG]))
+        context = split_resource_id(settings.resource_id)[2].lower()
+        stand_in = KubernetesSettings(kubeconfig=Path(environ[SANDBOX_KUBECONFIG]), context=context)
         settings = settings.model_copy(update={"kubernetes": settings.kubernetes and stand_in, "slurm": None})
     sources: list[Source] = []
     if settings.kubernetes is not None:

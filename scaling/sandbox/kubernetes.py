@@ -7,7 +7,7 @@ import json
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +31,7 @@ _EMPTY_LISTS = (
 
 class SimulatedKubernetes:
     def __init__(self, aks: SimulatedAks, cluster: str, region: str) -> None:
-        self._aks, self._cluster, self._region = aks, cluster, region
+        self._aks, self.cluster, self.region = aks, cluster, region
         self._lock = threading.Lock()
         # By node: how often it has been patched, and the taints that the last patch gave it.
         self._patched: dict[str, tuple[int, list[Json]]] = {}
@@ -83,14 +83,14 @@ class SimulatedKubernetes:
         return Reply(201, {}, node)
 
     def _nodes(self) -> dict[str, Json]:
-        machines = [machine for machine in self._aks.machines(self._cluster) if machine.usable]
-        pools = self._aks.pool_properties(self._cluster)
+        machines = [machine for machine in self._aks.machines(self.cluster) if machine.usable]
+        pools = self._aks.pool_properties(self.cluster)
         return {each.name: self._node(each, pools[each.pool]) for each in machines if each.pool in pools}
 
     def _node(self, machine: MachineView, properties: Json) -> Json:
         properties = properties | {"availabilityZones": [machine.zone] if machine.zone else None}
-        pool = read_pool(machine.pool, properties, builtin_catalog(self._region)).pool
-        profile = predict_profile(pool, machine.size, self._region, {})
+        pool = read_pool(machine.pool, properties, builtin_catalog(self.region)).pool
+        profile = predict_profile(pool, machine.size, self.region, {})
         room = predict_allocatable(pool, machine.size, None)
         taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in profile.taints]
         version, taints = self._patched.get(machine.name, (1, taints))
@@ -121,14 +121,15 @@ class SimulatedKubernetes:
 
 
 @contextmanager
-def serve_kubernetes(kubernetes: SimulatedKubernetes) -> Iterator[Path]:
-    """Yields a kubeconfig that reaches it."""
-    with serve(kubernetes) as server, TemporaryDirectory(prefix="poolcast-") as folder:
-        path = Path(folder, "kubeconfig")
+def serve_kubernetes(*clusters: SimulatedKubernetes) -> Iterator[Path]:
+    """Yields a kubeconfig with a context for each cluster, under its name in Azure in lower case."""
+    with ExitStack() as stack:
+        servers = {each.cluster.lower(): stack.enter_context(serve(each)) for each in clusters}
+        path = Path(stack.enter_context(TemporaryDirectory(prefix="poolcast-")), "kubeconfig")
         document = {
-            "current-context": "sandbox",
-            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox"}}],
-            "clusters": [{"name": "sandbox", "cluster": {"server": server}}],
+            "current-context": next(iter(servers)),
+            "contexts": [{"name": name, "context": {"cluster": name}} for name in servers],
+            "clusters": [{"name": name, "cluster": {"server": server}} for name, server in servers.items()],
         }
         path.write_text(json.dumps(document))
         yield path

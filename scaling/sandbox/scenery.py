@@ -1,16 +1,20 @@
-"""The cluster that the sandbox starts with, and the jobs that the demo plays on it."""
+"""The clusters that the sandbox starts with, and the jobs that the demo plays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from catalog.sizes import BUILTIN_REGION
 from scaling.sandbox.aks import SimulatedAks, Timings
 from scaling.sandbox.submitter import SimulatedJob
 from scaling.simulation.traces import read_trace
 
 CLUSTER = "sandbox"
 SYSTEM_POOL = "system"
+FLEET = "global"
+# Its GPUs cost a fifth more than those of the first cluster's region.
+SECOND_CLUSTER, SECOND_REGION = "south", "southcentralus"
 BRISK_TIMINGS = Timings(
     scale=timedelta(seconds=10),
     delete=timedelta(seconds=3),
@@ -23,8 +27,7 @@ BRISK_TIMINGS = Timings(
 _GPU_SIZES = [f"Standard_NC{cpus}ads_A100_v4" for cpus in (24, 48, 96)]
 _OTHER_GPU_SIZES = ["Standard_ND24rs"]
 _CPU_SIZES = [f"Standard_D{cpus}ds_v5" for cpus in (2, 4, 8, 16, 32, 64)] + ["Standard_E32ds_v5", "Standard_E64ds_v5"]
-_CONFIGURATION = """\
-clusters:
+_CLUSTER_SETTINGS = """\
   {cluster}:
     resource_id: {resource_id}
     kubernetes: false  # Its jobs are messages, and none is a pod.
@@ -42,10 +45,19 @@ clusters:
         priorities: {cpu_priorities}
         max_nodes: 200
         idle_time: {idle_time}
+"""
+_CLOUD_SETTINGS = """\
 cloud:
   azure:
     region:
-      eastus2: {{representativeZone: "1"}}
+      eastus2: {representativeZone: "1"}
+"""
+_FLEET_SETTINGS = f"""\
+default_cluster: {CLUSTER}
+fleets:
+  {FLEET}:
+    clusters: [{CLUSTER}, {SECOND_CLUSTER}]
+    home: {CLUSTER}
 """
 
 
@@ -54,23 +66,29 @@ def set_the_scene(
     idle_time: str,
     cpu_priorities: Sequence[str] = ("regular",),
     gpu_priorities: Sequence[str] = ("regular",),
+    *,
+    as_fleet: bool = False,
 ) -> str:
-    """Makes a cluster whose GPU pool is in a full zone, and returns its configuration."""
-    resource_id = aks.add_cluster(CLUSTER)
-    aks.add_pool(CLUSTER, SYSTEM_POOL, "Standard_D4ds_v5", count=1, mode="System")
-    aks.add_pool(CLUSTER, "gpu", _GPU_SIZES[0], zones=["1"], taints=["sku=gpu:NoSchedule"])
+    """Makes a cluster whose GPU pool is in a full zone, and returns the configuration. A fleet adds a second region."""
+    regions = {CLUSTER: BUILTIN_REGION, SECOND_CLUSTER: SECOND_REGION} if as_fleet else {CLUSTER: BUILTIN_REGION}
+    configuration = "clusters:\n"
+    for cluster, region in regions.items():
+        resource_id = aks.add_cluster(cluster, location=region)
+        aks.add_pool(cluster, SYSTEM_POOL, "Standard_D4ds_v5", count=1, mode="System")
+        aks.add_pool(cluster, "gpu", _GPU_SIZES[0], zones=["1"], taints=["sku=gpu:NoSchedule"])
+        configuration += _CLUSTER_SETTINGS.format(
+            cluster=cluster,
+            resource_id=resource_id,
+            system_pool=SYSTEM_POOL,
+            gpu_sizes=_GPU_SIZES + _OTHER_GPU_SIZES,
+            cpu_sizes=_CPU_SIZES,
+            cpu_priorities=list(cpu_priorities),
+            gpu_priorities=list(gpu_priorities),
+            idle_time=idle_time,
+        )
     for size in _GPU_SIZES:
-        aks.set_capacity(size, "1", 0)
-    return _CONFIGURATION.format(
-        cluster=CLUSTER,
-        resource_id=resource_id,
-        system_pool=SYSTEM_POOL,
-        gpu_sizes=_GPU_SIZES + _OTHER_GPU_SIZES,
-        cpu_sizes=_CPU_SIZES,
-        cpu_priorities=list(cpu_priorities),
-        gpu_priorities=list(gpu_priorities),
-        idle_time=idle_time,
-    )
+        aks.set_capacity(size, "1", 0, region=BUILTIN_REGION)
+    return configuration + (_FLEET_SETTINGS if as_fleet else "") + _CLOUD_SETTINGS
 
 
 def set_spot_gpus(aks: SimulatedAks, *, available: bool) -> None:

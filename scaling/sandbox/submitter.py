@@ -1,10 +1,11 @@
 """The users of the sandbox: they hand jobs to the simulated scheduler, and report on them by message.
 
-For a job that allows a wait or a move they use the real client's `Ticket`, and do as its answers say.
+For a job that allows a wait or a move, or goes to a fleet, they use the real client's `Ticket`, and do as its
+answers say. Each cluster has a scheduler of its own.
 """
 
 import json
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -16,7 +17,7 @@ from scaling.client import Ticket
 from scaling.model.resources import MIB
 from scaling.sandbox.aks import MachineView
 from scaling.sandbox.machines import follow_machines
-from scaling.simulation.scheduler import Scheduler
+from scaling.simulation.scheduler import Run, Scheduler
 from scaling.simulation.source import seconds_at, time_at
 from scaling.simulation.traces.jobs import Means, TraceJob
 from scaling.workloads.queue.messages import Message
@@ -49,6 +50,9 @@ class SimulatedJob:
     spot: bool = True
     max_wait_s: float | None = None
     movable: bool = False
+    # The fleet that it is submitted to, and the cluster in which it was last told to start.
+    fleet: str | None = None
+    cluster: str | None = None
     # The demo has Azure evict its node, if that is spot, once it has run for this long.
     evict_after: timedelta | None = None
     # What it had checkpointed when it was evicted.
@@ -59,6 +63,15 @@ class SimulatedJob:
     @property
     def need(self) -> tuple[float, float, float]:
         return self.cpus, self.memory_mib, self.gpus
+
+    @property
+    def waits_for_answers(self) -> bool:
+        return bool(self.max_wait_s or self.movable or self.fleet)
+
+    @property
+    def address(self) -> dict[str, str]:
+        """What each of its messages says of where it belongs."""
+        return {"fleet": self.fleet} if self.fleet else {}
 
     @property
     def submission(self) -> dict[str, Any]:
@@ -83,12 +96,16 @@ class Submitter:
         send: Callable[[dict[str, Any]], None],
         read_answer: Callable[[str], bytes | None] = lambda _name: None,
     ) -> None:
-        self._send, self._read_answer, self._scheduler = send, read_answer, Scheduler()
+        self._send, self._read_answer = send, read_answer
+        # By cluster. `None` has the jobs that name none, and a fleet's until they are told theirs.
+        self._schedulers: dict[str | None, Scheduler] = defaultdict(Scheduler)
         self.future = deque(sorted(jobs, key=lambda job: job.submit_at))
         # By id, the jobs that wait or run.
         self._live: dict[str, SimulatedJob] = {}
         # Of those, the ones that wait for answers.
         self._tickets: dict[str, Ticket] = {}
+        # By id, how long each job has to run from its next start.
+        self._left_s: dict[str, float] = {}
         self.moves = 0
         self.finished: list[SimulatedJob] = []
         self.killed: list[SimulatedJob] = []
@@ -102,7 +119,7 @@ class Submitter:
 
     @property
     def running(self) -> list[SimulatedJob]:
-        return [self._live[job_id] for job_id in self._scheduler.running]
+        return [self._live[job_id] for scheduler in self._schedulers.values() for job_id in scheduler.running]
 
     @property
     def is_done(self) -> bool:
@@ -110,8 +127,7 @@ class Submitter:
 
     def next_event_at(self) -> datetime | None:
         coming = [self.future[0].submit_at] if self.future else []
-        if self._scheduler.running:
-            end_s = self._scheduler.next_end_s
+        for end_s in (scheduler.next_end_s for scheduler in self._schedulers.values() if scheduler.running):
             end = time_at(end_s)
             # A clock has whole microseconds, and the job must have ended by the time that it shows.
             coming.append(end if seconds_at(end) >= end_s else end + timedelta.resolution)
@@ -119,15 +135,38 @@ class Submitter:
 
     def step(self, now: datetime, machines: Iterable[MachineView], evicted: Collection[str] = ()) -> None:
         """`machines` are those that jobs may use. A job that loses one is killed, unless Azure has `evicted` it."""
-        scheduler, self.events = self._scheduler, []
+        self.step_clusters(now, {None: machines}, evicted)
+
+    def step_clusters(
+        self, now: datetime, machines: Mapping[str | None, Iterable[MachineView]], evicted: Collection[str] = ()
+    ) -> None:
+        """As `step`, with the machines by cluster."""
+        self.events = []
+        for cluster in dict.fromkeys((None, *machines)):
+            self._schedulers[cluster].now = seconds_at(now)
+        for cluster, of_cluster in machines.items():
+            self._end_runs(self._schedulers[cluster], now, of_cluster, evicted)
+        while self.future and self.future[0].submit_at <= now:
+            job = self.future.popleft()
+            self._submit(job)
+            self.events.append((JobEvent.SUBMITTED, job))
+        self._follow_answers()
+        for run in [run for cluster in machines for run in self._schedulers[cluster].schedule()]:
+            job = self._live[run.job.job_id]
+            job.on, job.started_at = run.node_names, now
+            self._report(job, "started", now, node_names=job.on)
+            self.events.append((JobEvent.STARTED, job))
+
+    def _end_runs(
+        self, scheduler: Scheduler, now: datetime, machines: Iterable[MachineView], evicted: Collection[str]
+    ) -> None:
         # Nodes are lost before jobs end, so that a job which ran on until this step cannot hide its killing.
-        scheduler.now = seconds_at(now)
         for run, lost in follow_machines(scheduler, machines).items():
-            job = self._live.pop(run.job.job_id)
-            self._report(job, "failed", time_at(run.end_s))
+            job = self._live[run.job.job_id]
             if lost <= set(evicted):
                 self._retry(job, now)
             else:
+                self._report(self._live.pop(job.id), "failed", time_at(run.end_s))
                 self.killed.append(job)
                 self.events.append((JobEvent.KILLED, job))
         for run in scheduler.advance(scheduler.now):
@@ -135,16 +174,6 @@ class Submitter:
             self._report(job, "finished", time_at(run.end_s))
             self.finished.append(job)
             self.events.append((JobEvent.FINISHED, job))
-        while self.future and self.future[0].submit_at <= now:
-            job = self.future.popleft()
-            self._submit(job)
-            self.events.append((JobEvent.SUBMITTED, job))
-        self._follow_answers()
-        for run in scheduler.schedule():
-            job = self._live[run.job.job_id]
-            job.on, job.started_at = run.node_names, now
-            self._report(job, "started", now, node_names=job.on)
-            self.events.append((JobEvent.STARTED, job))
 
     def has_new_answer(self) -> bool:
         """Whether a step would now find a job told to start, to wait again or to move."""
@@ -153,58 +182,74 @@ class Submitter:
         )
 
     def _has_new_answer(self, job_id: str, ticket: Ticket) -> bool:
-        scheduler = self._scheduler
+        job = self._live[job_id]
+        scheduler = self._schedulers[job.cluster]
         if job_id in scheduler.running:
-            return self._live[job_id].movable and ticket.wait_for_move(0) is not None
+            return job.movable and ticket.wait_for_move(0) is not None
         start = ticket.poll()
         if start is None:
             return job_id not in scheduler.held
+        if job.fleet and start.cluster != job.cluster:
+            return True
         return job_id in scheduler.held or start.destination != scheduler.destinations.get(job_id)
 
     def _follow_answers(self) -> None:
-        scheduler = self._scheduler
         self._tickets = {job_id: ticket for job_id, ticket in self._tickets.items() if job_id in self._live}
         for job_id, ticket in list(self._tickets.items()):
             if not self._has_new_answer(job_id, ticket):
                 continue
+            job = self._live[job_id]
+            scheduler = self._schedulers[job.cluster]
             if job_id in scheduler.running:
-                # Its next attempt waits for an answer of its own.
-                scheduler.move(scheduler.running[job_id], None)
-                scheduler.hold(job_id)
-                self._tickets[job_id] = ticket.resubmit()
-                self.moves += 1
-                self.events.append((JobEvent.MOVED, self._live[job_id]))
+                self._move(job, scheduler.running[job_id])
             elif ticket.answer and ticket.answer.verdict == "start":
-                scheduler.admit(job_id, ticket.answer.destination)
+                if job.fleet and ticket.answer.cluster != job.cluster:
+                    # It stays held for good where it was.
+                    scheduler.hold(job_id)
+                    job.cluster = ticket.answer.cluster
+                    self._queue_up(job)
+                self._schedulers[job.cluster].admit(job_id, ticket.answer.destination)
             else:
                 scheduler.hold(job_id)
 
+    def _move(self, job: SimulatedJob, run: Run) -> None:
+        """Its next attempt waits for an answer of its own."""
+        scheduler = self._schedulers[job.cluster]
+        self._left_s[job.id] = run.end_s - scheduler.now
+        scheduler.move(run, None)
+        scheduler.hold(job.id)
+        self._tickets[job.id] = self._tickets[job.id].resubmit()
+        self.moves += 1
+        self.events.append((JobEvent.MOVED, job))
+
     def _submit(self, job: SimulatedJob) -> None:
-        self._live[job.id] = job
-        waits_for_answers = bool(job.max_wait_s) or job.movable
-        self._scheduler.submit(
+        self._live[job.id], self._left_s[job.id] = job, job.runtime.total_seconds()
+        self._queue_up(job)
+        if not job.waits_for_answers:
+            self._report(job, "submitted", job.submit_at, **job.submission)
+            return
+        fields = {"job_id": job.id, **job.address, **job.submission}
+        self._tickets[job.id] = Ticket(fields, self._send_dated, self._read_answer, self._now)
+        self._tickets[job.id].submit()
+
+    def _queue_up(self, job: SimulatedJob) -> None:
+        self._schedulers[job.cluster].submit(
             TraceJob(
                 job_id=job.id,
                 submit_s=seconds_at(job.submit_at),
-                runtime_s=job.runtime.total_seconds(),
+                runtime_s=self._left_s[job.id],
                 nodes=job.nodes,
                 cpus=job.cpus,
                 memory_mib=job.memory_mib,
                 gpus=job.gpus,
                 sizes=self._gpu_sizes if job.gpus else self._cpu_sizes,
                 movable=job.movable,
-                means=Means.CHECK if waits_for_answers else None,
+                means=Means.CHECK if job.waits_for_answers else None,
             )
         )
-        if not waits_for_answers:
-            self._report(job, "submitted", job.submit_at, **job.submission)
-            return
-        fields = {"job_id": job.id, **job.submission}
-        self._tickets[job.id] = Ticket(fields, self._send_dated, self._read_answer, self._now)
-        self._tickets[job.id].submit()
 
     def _now(self) -> datetime:
-        return time_at(self._scheduler.now)
+        return time_at(self._schedulers[None].now)
 
     def _send_dated(self, fields: Mapping[str, Any]) -> None:
         message = Message.checked({**fields, "at": self._now()})
@@ -215,8 +260,15 @@ class Submitter:
         job.saved = ran - ran % job.checkpoint_every if job.checkpoint_every else timedelta(0)
         self.evicted.append(job)
         self.events.append((JobEvent.EVICTED, job))
+        if job.fleet:
+            # Under a new id the fleet would not know where its checkpoint is.
+            self._left_s[job.id] -= job.saved.total_seconds()
+            self._tickets[job.id] = self._tickets[job.id].resubmit(evicted=True)
+            self._queue_up(job)
+            return
+        self._report(self._live.pop(job.id), "failed", now)
         rest = replace(job, id=f"{job.id}-retry", submit_at=now, runtime=job.runtime - job.saved)
         self._submit(replace(rest, evict_after=None, started_at=None, on=[]))
 
     def _report(self, job: SimulatedJob, event: str, at: datetime, **fields: Any) -> None:
-        self._send({"event": event, "job_id": job.id, "at": at.isoformat(), **fields})
+        self._send({"event": event, "job_id": job.id, "at": at.isoformat(), **job.address, **fields})

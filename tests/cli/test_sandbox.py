@@ -30,6 +30,7 @@ def configuration(tmp_path, monkeypatch):
     ("words", "message"),
     [
         (["sandbox", "--pools", POOLS], "give both --pools and --config"),
+        (["sandbox", "--fleet", "--pools", POOLS], "--fleet is for the made-up clusters"),
         (["sandbox", "evict"], "no sandbox is running"),
         (["adopt", "--sandbox", "gpu"], "no sandbox is running"),
         (["status", "--sandbox", "--storage", "mine"], "leave --storage out"),

@@ -29,7 +29,7 @@ class Copy:
         self.api = DirectAks(self.aks, ID)
 
     def ask(self, control, **arguments):
-        with serve(Controls(self.aks, self.kubernetes, "Prod", "eastus2", lambda text: None)) as endpoint:
+        with serve(Controls(self.aks, [self.kubernetes], lambda text: None)) as endpoint:
             return ask(endpoint, control, **arguments)
 
     def grow(self, pool):
@@ -48,6 +48,15 @@ def test_a_full_zone_refuses_only_its_own_pools_until_it_is_restored():
     copy.ask("fill-zone", zone="2")
     assert (copy.grow("gpu"), copy.grow("spot")) == ("ZonalAllocationFailed", None)
     copy.ask("restore")
+    assert copy.grow("gpu") is None
+
+
+def test_a_full_region_refuses_every_pool_of_its_own_and_none_of_another_region():
+    copy, elsewhere = Copy([*POOLS, {"name": "any", "vmSize": A100, "count": 0}]), ID.replace("Prod", "West")
+    assert not list(copy_cluster(copy.aks, elsewhere, "westus3", [POOLS[0] | {"availabilityZones": None}]))
+    copy.ask("fill-region", name="East US 2")
+    assert all(copy.grow(pool) for pool in ("gpu", "spot", "any"))
+    copy.api = DirectAks(copy.aks, elsewhere)
     assert copy.grow("gpu") is None
 
 
@@ -88,6 +97,7 @@ def test_an_evicted_node_that_is_deallocated_stays_listed_and_counted():
     [
         ("fill-zone", {"zone": "4"}, "zone 4 is not one of the region's: 1, 2, 3"),
         ("fill-zone", {"zone": "1", "size": "A100"}, "A100"),
+        ("fill-region", {"name": "westus3"}, "no cluster in westus3; it has eastus2"),
         ("exhaust-quota", {"quota": "spott"}, "did you mean spot"),
         ("evict", {"node": "aks-gpu-10000001-vmss000000"}, "not a spot node; these are: aks-spot-"),
     ],

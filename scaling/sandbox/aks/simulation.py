@@ -132,15 +132,16 @@ class SimulatedAks:
         *,
         priority: Priority | None = None,
         code: str | None = None,
+        region: str | None = None,
     ) -> None:
         """Let a zone hold this many machines in all (None: any number), of one priority or else of each.
 
         Zoneless pools draw on whichever zone has room; `zone=None` sets a further limit on them alone.
-        `code` replaces the usual code of the failure.
+        `code` replaces the usual code of the failure. With no `region`, it holds in each that has no limit of its own.
         """
         with self._up_to_date():
             for each in (priority,) if priority else _PRIORITIES:
-                key = (builtin_catalog().require(vm_size).name, zone, each)
+                key = (region, builtin_catalog().require(vm_size).name, zone, each)
                 if machines is None:
                     self._supply.capacity.pop(key, None)
                 else:

@@ -13,7 +13,7 @@ REGIONAL_QUOTA = "cores"
 SPOT_QUOTA = "lowPriorityCores"
 AMPLE_CORES = 1_000_000
 
-_CapacityKey = tuple[str, str | None, Priority]  # size, zone, priority
+_CapacityKey = tuple[str | None, str, str | None, Priority]  # region, size, zone, priority
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Restriction:
 
 
 class RegionSupply:
-    """Every region has the same limits, and its own use of them. What has no limit set is ample."""
+    """A limit that names no region holds in each, against its own use. What has no limit set is ample."""
 
     def __init__(self) -> None:
         self.capacity: dict[_CapacityKey, SupplyLimit] = {}
@@ -93,7 +93,7 @@ class RegionSupply:
     def shortage(self, pool: AgentPool) -> ArmFailure:
         """The failure of a pool that `place` could not satisfy."""
         places: list[str | None] = [*pool.zones] or [None]
-        limits = (self.capacity.get((pool.size.name, zone, pool.priority)) for zone in places)
+        limits = (self._limit(pool, zone) for zone in places)
         code = next((limit.code for limit in limits if limit and limit.code), None)
         if code is None and pool.priority == "spot":
             # The plain codes would rule out regular machines too.
@@ -102,8 +102,12 @@ class RegionSupply:
             code = "ZonalAllocationFailed" if pool.zones else "AllocationFailed"
         return provisioning_failure(code, pool.size.name, pool.cluster.location)
 
+    def _limit(self, pool: AgentPool, zone: str | None) -> SupplyLimit | None:
+        offering = pool.size.name, zone, pool.priority
+        return self.capacity.get((pool.cluster.location, *offering)) or self.capacity.get((None, *offering))
+
     def _room(self, pool: AgentPool, zone: str | None) -> float:
-        limit = self.capacity.get((pool.size.name, zone, pool.priority))
+        limit = self._limit(pool, zone)
         if limit is None:
             return math.inf
         return limit.machines - self._machines[pool.cluster.location, pool.size.name, zone, pool.priority]
