@@ -15,6 +15,7 @@ from itertools import count
 from typing import Any
 from unittest.mock import Mock, patch
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from azure.core.pipeline.transport import RequestsTransport
 
@@ -34,9 +35,7 @@ _STORAGE_CALL_S, _AKS_CALL_S = 0.01, 0.2
 _WARM_S = 30
 _JOBS_PER_NODE = 20
 _START_DELAY_S = 5
-_CONFIGURATION = (
-    "clusters: {{main: {{resource_id: {}, kubernetes: false, groups: {{cpu: {{pools: [cpu], max_nodes: 200}}}}}}}}"
-)
+_CLUSTER = {"kubernetes": False, "groups": {"cpu": {"pools": ["cpu"], "max_nodes": 200}}}
 
 
 class Meter:
@@ -122,17 +121,27 @@ def _turnover(jobs: int, hours: int, nodes: list[str]) -> Iterator[tuple[int, st
         yield from ((second, _job(number, nodes)[2]), (second, submitted), (second + _START_DELAY_S, started))
 
 
-def measure(connection_string: str, jobs: int, hours: int) -> dict[str, float]:
+def _add_clusters(aks: SimulatedAks, clusters: int, nodes: int, as_fleet: bool) -> str:
+    """Returns their configuration. Each has a subscription of its own, so that they share no allowance of calls."""
+    settings = {}
+    for number in range(clusters):
+        name, subscription = f"other-{number}" if number else "main", str(UUID(int=number))
+        settings[name] = {"resource_id": aks.add_cluster(name, subscription=subscription), **_CLUSTER}
+        aks.add_pool(name, "cpu", "Standard_D32ds_v5", count=0 if number else nodes)
+    fleets = {"all": {"clusters": list(settings), "home": "main"}} if as_fleet else {}
+    return json.dumps({"clusters": settings, "fleets": fleets})
+
+
+def measure(connection_string: str, jobs: int, hours: int, clusters: int, as_fleet: bool) -> dict[str, float]:
     clock = SkippingClock(_START)
     aks = SimulatedAks(clock.now)
-    resource_id = aks.add_cluster("main")
-    aks.add_pool("main", "cpu", "Standard_D32ds_v5", count=jobs // _JOBS_PER_NODE)
+    configuration = _add_clusters(aks, clusters, jobs // _JOBS_PER_NODE, as_fleet)
     nodes = [machine.name for machine in aks.machines("main")]
     messages = list(_turnover(jobs, hours, nodes))
     meter: Meter
     with (
         patch.object(FunctionHost, "_invoke", lambda _, *arguments: meter.invoke(*arguments)),
-        open_sandbox(connection_string, aks, _CONFIGURATION.format(resource_id), clock) as sandbox,
+        open_sandbox(connection_string, aks, configuration, clock) as sandbox,
     ):
         meter = Meter(sandbox, clock)
         _store_running_jobs(sandbox, jobs, nodes)
@@ -148,4 +157,4 @@ def measure(connection_string: str, jobs: int, hours: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))))
+    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), sys.argv[5] == "1")))
