@@ -67,7 +67,7 @@ def hold_for(
     zones, zonal, priority = offering.zones, bool(offering.zones), offering.priority
     family = quota_key(size.family)
     length = capacity_backoff(failures_before)
-    hold = Hold(code=failure.code, until=now + min(length, rest or length))
+    hold = Hold(code=failure.code, until=now + min(length, rest or length), is_for_quota=failure.cause in QUOTA_CAUSES)
     this_size = replace(hold, vm_size=size.name)
     this_offering = replace(this_size, zones=zones, priority=priority)
     this_family = replace(hold, family=family) if family else this_size
@@ -94,11 +94,19 @@ def hold_for(
 
 
 def quota_from(
-    failure: Failure, pool: Pool, size: VmSize, *, nodes_refused: int, our_cores: Mapping[str, int], now: datetime
+    failure: Failure,
+    pool: Pool,
+    size: VmSize,
+    *,
+    nodes_refused: int,
+    our_cores: Mapping[str, int],
+    now: datetime,
+    twin_cores: Mapping[str, int] | None = None,
 ) -> Quota | None:
     """The quota that a refusal gives figures for, so that the remainder can still be used.
 
     `None` unless keeping to it would have avoided the refusal; otherwise the same request would be made again.
+    `twin_cores` are those of our other clusters in the subscription and region.
     """
     if failure.cause is Cause.SUBNET_FULL and nodes_refused > 1:
         # How many addresses a node takes depends on the network plugin, so the room is found by halving.
@@ -108,7 +116,7 @@ def quota_from(
     key = _QUOTA_KEYS.get(failure.cause, quota_key(size.family))
     if failure.cause not in QUOTA_CAUSES or key not in quota_keys(size, pool.offering.priority):
         return None
-    ours = our_cores.get(key, 0)
+    ours, twins = our_cores.get(key, 0), twin_cores.get(key, 0) if twin_cores else 0
     limit = _figure("current limit|maximum allowed", failure.message)
     used = _figure("current usage|current in use", failure.message)
     left = _figure("remaining|left regional vcpu quota", failure.message)
@@ -116,9 +124,10 @@ def quota_from(
         left = max(limit - used, 0)
     if left is None or left >= nodes_refused * size.full_cpus:
         return None
-    limit = max(limit or 0, ours + left)
+    # A refusal that names no limit shows that there is room for all that is known to run.
+    limit = ours + twins + left if limit is None else max(limit, ours + left)
     until = now + (_FIRST_CAPACITY_HOLD if limit else _HOUR)
-    return Quota(key=key, limit=limit, used_elsewhere=limit - ours - left, until=until)
+    return Quota(key=key, limit=limit, used_elsewhere=limit - ours - left, until=until, twin_cores=twins)
 
 
 def _figure(names: str, message: str) -> int | None:

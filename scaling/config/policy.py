@@ -12,7 +12,7 @@ from catalog.prices import PriceSource
 from catalog.sizes import Catalog, VmSize
 from catalog.zones import ZoneRule
 from scaling.config.auto import AutoSettings
-from scaling.config.clusters import Cluster, Team, Timing
+from scaling.config.clusters import Cluster, Team, Timing, split_resource_id
 from scaling.config.configuration import Configuration, Price
 from scaling.config.groups import Group, Limits
 from scaling.config.modes import Mode, Scaling
@@ -55,6 +55,8 @@ class Policy:
     team_max_waits: Mapping[str, timedelta] = field(default_factory=dict)
     # `None` unless the cluster is in a fleet that has a cap or a budget.
     fleet: FleetLimits | None = None
+    # In lower case. Clusters in one subscription and region share their quota.
+    subscription: str = ""
     # The reservations and savings plans that all the clusters share.
     shared_commitments: tuple[Commitment, ...] = ()
     zone_rule: ZoneRule = field(default_factory=ZoneRule)
@@ -131,6 +133,7 @@ def make_policy(configuration: Configuration, cluster: Cluster, catalog: Catalog
         team_budgets=_budgets(cluster.teams),
         team_max_waits=fleet_waits | _max_waits(cluster.teams),
         fleet=fleet_limits(configuration, fleet) if fleet else None,
+        subscription=split_resource_id(cluster.resource_id)[0].lower(),
         shared_commitments=configuration.commitments(),
         zone_rule=configuration.cloud.zone_rule(catalog.region),
         timing=cluster.timing,

@@ -9,9 +9,9 @@ from scaling.controller.executor import Executor
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.observe import observe, observe_aks, observe_quotas, sizes_to_score
 from scaling.controller.ports import FleetMember, Journal, Ports
-from scaling.controller.snapshot import build_snapshot
+from scaling.controller.snapshot import build_snapshot, with_newer_limits
 from scaling.controller.state import State
-from scaling.model.decision import ActionKind, Decision, Note
+from scaling.model.decision import Action, ActionKind, Decision, Note
 from scaling.model.snapshot import Snapshot
 from scaling.planner import learn_arrivals, plan
 
@@ -29,6 +29,8 @@ class CycleResult:
 def run_cycle(state: State, config: ClusterConfig, ports: Ports, notes: Iterable[Note] = ()) -> CycleResult:
     """Never waits for Azure. The caller checkpoints `state` afterwards, together with its own next wake-up."""
     executor, all_notes, follow_up = Executor(state, config, ports), list(notes), False
+    if ports.sharing:
+        ports.sharing.look(state, ports.now())
     for attempt in range(MAX_ROUNDS):
         seen = observe(state, config, ports, refresh=attempt > 0)
         snapshot, decision = _decide(state, config, ports, seen, all_notes)
@@ -44,6 +46,8 @@ def run_cycle(state: State, config: ClusterConfig, ports: Ports, notes: Iterable
     problems = executor.let_through(seen.workloads) if config.dry_run else executor.publish(decision, seen.workloads)
     if problems:
         decision = replace(decision, notes=(*decision.notes, *problems))
+    if ports.sharing:
+        decision = ports.sharing.publish(state, config, snapshot, decision, ports.confirm_lease)
     if ports.fleet:
         decision = ports.fleet.publish(snapshot, decision)
     next_poll = ports.now() + config.policy.timing.poll if follow_up else None
@@ -94,19 +98,39 @@ def _decide(
         if snapshot != planned:
             decision = plan(snapshot, config.policy, config.planner_cache)
     if ports.spot and state.capacity.priors_fresh_until is None:
-        purchases = [each for each in decision.actions if each.kind is ActionKind.SCALE_UP]
+        purchases = _purchases(decision)
         if sizes := purchases and sizes_to_score(snapshot, config.policy, purchases):
             priors = read_spot_priors(ports.spot, snapshot.region, sizes)
             state.capacity.take_priors(priors, snapshot.sizes, snapshot.pools, seen.now)
             if priors.chances or priors.eviction_rates:
                 snapshot = replace(snapshot, availability=dict(state.capacity.availability))
                 decision = plan(snapshot, config.policy, config.planner_cache)
-    if any(each.kind is ActionKind.SCALE_UP for each in decision.actions) and state.capacity.quotas_are_due(seen.now):
-        state.sync_quotas(observe_quotas(snapshot.region, ports), snapshot, config)
-        if state.capacity.quotas != snapshot.quotas:
-            snapshot = replace(snapshot, quotas=state.capacity.quotas)
+    if _purchases(decision):
+        if ports.sharing:
+            ports.sharing.look_again(state, seen.now)
+        if state.capacity.quotas_are_due(seen.now):
+            state.sync_quotas(observe_quotas(snapshot.region, ports), snapshot, config)
+        planned, snapshot = snapshot, with_newer_limits(snapshot, state, config)
+        if snapshot != planned:
             decision = plan(snapshot, config.policy, config.planner_cache)
-    while ports.fleet and (with_fewer_jobs := ports.fleet.review(snapshot, decision)):
-        snapshot = with_fewer_jobs
+    while revised := _review(state, config, ports, snapshot, decision):
+        snapshot = revised
         decision = plan(snapshot, config.policy, config.planner_cache)
     return snapshot, replace(decision, notes=(*decision.notes, *dict.fromkeys(notes))) if notes else decision
+
+
+def _review(
+    state: State, config: ClusterConfig, ports: Ports, snapshot: Snapshot, decision: Decision
+) -> Snapshot | None:
+    """`None` if the other clusters let the decision be carried out. Otherwise a snapshot to plan again."""
+    with_fewer_jobs = ports.fleet.review(snapshot, decision) if ports.fleet else None
+    if with_fewer_jobs or not ports.sharing or config.dry_run:
+        return with_fewer_jobs
+    purchases = _purchases(decision)
+    if purchases and not ports.sharing.take(state, config, snapshot, purchases, ports.confirm_lease):
+        return with_newer_limits(snapshot, state, config)
+    return None
+
+
+def _purchases(decision: Decision) -> list[Action]:
+    return [action for action in decision.actions if action.kind is ActionKind.SCALE_UP]

@@ -97,7 +97,7 @@ def cluster_rates(
     usage = Usage(
         groups=groups, waiting_jobs=jobs, waiting_gpus=gpus, waiting_cpus=millicpus / 1000, cover_per_hour=cover
     )
-    limited = bounded(charges, config.policy.team_budgets) if charges else ()
+    limited = bounded(charges, config.policy.budgeted_teams) if charges else ()
     return Rates(usage, limited, tenants if config.itemises_spend else None)
 
 

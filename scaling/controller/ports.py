@@ -7,6 +7,7 @@ from typing import Protocol
 
 from scaling.aks.api import AksApi
 from scaling.aks.spot import SpotApi
+from scaling.controller.sharing import Sharing
 from scaling.controller.state import State
 from scaling.controller.state.events import JournalEntry
 from scaling.model.decision import Decision
@@ -61,3 +62,5 @@ class Ports:
     # Raises unless this is still the cluster's only running cycle.
     confirm_lease: Callable[[], None]
     fleet: FleetMember | None = None
+    # `None` for a cluster that shares no commitment, limit or quota with another.
+    sharing: Sharing | None = None

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from catalog.sizes import VmSize
 from scaling.aks.documents import PoolReading
@@ -49,7 +50,6 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
             for node in nodes
         )
     pools = _with_hidden_failures(pools, nodes, state)
-    embargoes = dict(_embargoes(state, config, now))
     draining = state.nodes.draining
     if policy.former_groups:
         # A node that has only services goes by the usual rules, which first find them room.
@@ -58,7 +58,6 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         draining |= {node.name for node in arrived if node.occupancy.running or not node.occupancy.movable}
     sizes = _sizes(state, config, pools)
     ended = tuple(run for report in workloads.reports.values() for run in report.runs)
-    others = state.spend.others
     snapshot = Snapshot(
         now=now,
         region=inventory.region if inventory else config.catalog.region,
@@ -72,17 +71,10 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         whole_machine_groups=frozenset(filter(workloads.owns_machines, policy.groups)),
         learnt=dict(state.nodes.learnt_nodes),
         allocatable=config.allocatable,
-        holds=tuple(hold for hold in state.capacity.holds if hold.until > now),
-        quotas=state.capacity.quotas,
-        rented_elsewhere=others.running if others else (),
-        is_rented_elsewhere_known=not (others and others.is_unknown(now)),
         records=dict(state.capacity.records),
         availability=dict(state.capacity.availability),
         evicted_jobs=state.capacity.evicted_jobs,
-        embargoes={group: why for group, (_, why) in embargoes.items()},
-        embargo_codes={group: code for group, (code, _) in embargoes.items()},
         outbreaks=state.nodes.outbreaks.current(now),
-        spent_teams=state.spend.spent_teams(policy, now),
         floors=state.overrides.minimums(now),
         draining=draining - ignored,
         kept=ignored,
@@ -91,8 +83,29 @@ def build_snapshot(state: State, config: ClusterConfig, seen: Observation) -> Sn
         memory=state.memory,
         waits_are_over=seen.is_final,
         dry_run=config.dry_run,
+        **_limits(state, config, now),
     )
     return with_costs(snapshot, policy, state.spend.covered_shares) if ended and config.itemises_spend else snapshot
+
+
+def with_newer_limits(snapshot: Snapshot, state: State, config: ClusterConfig) -> Snapshot:
+    """After the quotas or the other clusters' use have been read again."""
+    return replace(snapshot, **_limits(state, config, snapshot.now))
+
+
+def _limits(state: State, config: ClusterConfig, now: datetime) -> dict[str, Any]:
+    """The snapshot's fields that other clusters can change."""
+    capacity, others, embargoes = state.capacity, state.spend.others, dict(_embargoes(state, config, now))
+    return {
+        "holds": tuple(hold for hold in (*capacity.holds, *capacity.twins.holds) if hold.until > now),
+        "quotas": capacity.twins.quotas(capacity.quotas, now),
+        "rented_elsewhere": others.running if others else (),
+        "is_rented_elsewhere_known": not (others and others.is_unknown(now)),
+        "fleet_room": state.fleet_room,
+        "embargoes": {group: why for group, (_, why) in embargoes.items()},
+        "embargo_codes": {group: code for group, (code, _) in embargoes.items()},
+        "spent_teams": state.spend.spent_teams(config.policy, now),
+    }
 
 
 def snapshot_of_pools(config: ClusterConfig, pools: Iterable[PoolReading], now: datetime) -> Snapshot:

@@ -35,6 +35,8 @@ class Hold:
     # The dollars that requests have wasted, if that is the cause, and the error with which the last one failed.
     wasted_cost: float = 0
     error_code: str | None = None
+    # Whether the cause is a quota, which other clusters in the subscription and region have too.
+    is_for_quota: bool = False
 
     def covers(self, offering: Offering, size: VmSize, *, subnet: str, nodes: int = 1) -> bool:
         return (
@@ -69,10 +71,16 @@ class Quota:
     limit: int
     used_elsewhere: int
     until: datetime
+    # What our other clusters in the subscription and region said that they used, when `used_elsewhere` was found.
+    twin_cores: int = 0
 
     @property
     def subnet(self) -> str | None:
-        return self.key.removeprefix(_SUBNET) if self.key.startswith(_SUBNET) else None
+        return self.key.removeprefix(_SUBNET) if is_subnet_key(self.key) else None
+
+
+def is_subnet_key(key: str) -> bool:
+    return key.startswith(_SUBNET)
 
 
 def subnet_key(subnet: str) -> str:

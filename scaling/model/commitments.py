@@ -134,6 +134,11 @@ def added_up(rentals: Iterable[Rental], times: float = 1) -> tuple[Rental, ...]:
     return tuple(kind._replace(vms=number) for kind, number in sorted(vms.items()) if number)
 
 
+def beyond(rentals: Iterable[Rental], counted: Iterable[Rental]) -> tuple[Rental, ...]:
+    """Without those that have been counted already."""
+    return tuple(rental for rental in added_up((*rentals, *added_up(counted, -1))) if rental.vms > 0)
+
+
 def hour_of(at: datetime) -> datetime:
     return at.replace(minute=0, second=0, microsecond=0)
 

@@ -35,6 +35,8 @@ class ReasonCode(StrEnum):
 
     # The configuration or an operator stands in the way.
     LIMIT = "limit"
+    # A cap of the fleet, under which there would be room but for its other clusters.
+    FLEET_LIMIT = "fleet_limit"
     BUDGET = "budget"
     PAUSED = "paused"
     # The group may buy nothing for another reason, such as that somebody cordons each of its new nodes.

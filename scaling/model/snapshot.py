@@ -19,6 +19,7 @@ from scaling.model.placement import LastWord
 from scaling.model.pools import Pool
 from scaling.model.reasons import KeptNodes, ReasonCode
 from scaling.model.resources import Resources
+from scaling.model.shares import FleetRoom
 from scaling.model.topology import NodePods
 
 
@@ -78,6 +79,7 @@ class Snapshot:
     # What the other clusters run, as far as it takes from the commitments that all share.
     rented_elsewhere: tuple[Rental, ...] = ()
     is_rented_elsewhere_known: bool = True
+    fleet_room: FleetRoom = field(default_factory=FleetRoom)
     # By `Offering.key`.
     records: Mapping[str, OfferingStats] = field(default_factory=dict)
     # By `availability_key`, for spot and for whatever Azure has refused.

@@ -21,6 +21,7 @@ _REMEDIES = {
     ReasonCode.SIZE_RESTRICTED: "ask Azure support for access to that VM size, or allow another",
     ReasonCode.POOL_AUTOSCALED: "take the pool over with `poolcast adopt`",
     ReasonCode.LIMIT: "raise that limit in the configuration, or wait for other work to end",
+    ReasonCode.FLEET_LIMIT: "raise that limit of the fleet, or wait for work in its other clusters to end",
     ReasonCode.BUDGET: "raise the monthly_budget, or wait for next month",
     ReasonCode.PAUSED: "run `poolcast resume`",
 }

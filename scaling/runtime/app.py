@@ -18,13 +18,14 @@ from scaling.config.clusters import Cluster
 from scaling.config.configuration import Configuration
 from scaling.config.policy import make_policy
 from scaling.controller.inputs import ClusterConfig
+from scaling.controller.sharing import Neighbours, Sharing
 from scaling.runtime import settings
 from scaling.runtime.catalogs import mended_catalog, policy_within, stored_catalog
 from scaling.runtime.clock import Clock, SystemClock
 from scaling.runtime.cluster import ManagedCluster, connect_schedulers
 from scaling.runtime.fleet import ManagedFleet, connect_inboxes
 from scaling.runtime.published import Published
-from scaling.runtime.shared_use import OthersReader
+from scaling.runtime.shared_use import StoredLedger
 from scaling.runtime.stranding import refuse_stranding
 from scaling.store.ports import Storage, StorageError
 
@@ -129,7 +130,7 @@ class App:
         config = _config_of(configuration, name, catalog)
         policy = config.policy
         aks = self._connect_aks(cluster.resource_id)
-        others = configuration.clusters.keys() - {name} if policy.shared_commitments else ()
+        neighbours = Neighbours.of(configuration, name)
         return ManagedCluster(
             name=name,
             settings=cluster,
@@ -139,7 +140,7 @@ class App:
             storage=self.storage,
             clock=self.clock,
             simulated=self._simulated,
-            others=OthersReader(self.storage.tables, others) if others else None,
+            sharing=Sharing(StoredLedger(self.storage.tables), neighbours) if neighbours else None,
         )
 
 

@@ -12,11 +12,11 @@ from scaling.config.clusters import Cluster, split_resource_id
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.config.policy import Policy
 from scaling.controller.inputs import ClusterConfig
+from scaling.controller.sharing import Sharing
 from scaling.runtime.answers import AnswerCache
 from scaling.runtime.clock import Clock
 from scaling.runtime.learning import Learning
 from scaling.runtime.settings import SANDBOX_KUBECONFIG
-from scaling.runtime.shared_use import OthersReader
 from scaling.store.job_log import JobCache
 from scaling.store.ports import Storage
 from scaling.workloads.source import Source, SourceError
@@ -33,8 +33,8 @@ class ManagedCluster:
     clock: Clock
     # AKS is the sandbox's, so timings must never pass for real ones.
     simulated: bool
-    # `None` unless other clusters share commitments with this one.
-    others: OthersReader | None = None
+    # `None` unless other clusters share commitments, a fleet's limits or a subscription with this one.
+    sharing: Sharing | None = None
     learning: Learning = field(init=False)
     job_cache: JobCache = field(default_factory=dict)
     answer_cache: AnswerCache = field(default_factory=dict)

@@ -15,7 +15,7 @@ from scaling.controller.former_groups import with_former_groups
 from scaling.controller.ports import Ports
 from scaling.controller.state import State
 from scaling.controller.state.events import JournalEntry, SpendSampled
-from scaling.model.decision import Decision, Note, SchedulingStatus
+from scaling.model.decision import Decision, SchedulingStatus
 from scaling.model.forecasts import Forecasts
 from scaling.model.jobs import JobRun
 from scaling.model.reasons import ReasonCode
@@ -29,7 +29,6 @@ from scaling.runtime.cluster import ManagedCluster
 from scaling.runtime.losses import set_aside
 from scaling.runtime.recorder import Recorder
 from scaling.runtime.recovery import Backup, open_state, recall_own_tags, store_backup
-from scaling.runtime.shared_use import publish_use
 from scaling.runtime.stored_state import StatusView, state_blob
 from scaling.runtime.telemetry import report_cycle
 from scaling.store import names
@@ -83,7 +82,6 @@ class StoredJournal:
             self.state.backlog.try_once(f"records of {loss.blob}, which was {loss.fault}", report, self.leased_at)
             self._write_state()
         self.state.clock_fault = fault
-        self.state.spend.others = cluster.others.read(self.leased_at) if cluster.others else None
         recall_own_tags(cluster.storage.tables, cluster.name, self.state)
         if (config := with_former_groups(cluster.config, self.state.pools)) is not cluster.config:
             self.cluster = copy(cluster)
@@ -102,6 +100,7 @@ class StoredJournal:
             now=cluster.clock.now,
             confirm_lease=self._lease.confirm,
             fleet=membership.member if membership else None,
+            sharing=cluster.sharing,
         )
 
     def confirm_lease(self) -> None:
@@ -178,20 +177,7 @@ class StoredJournal:
                 self.state.backup_digest = ""
                 store_backup(self.cluster.storage.tables, self.cluster.name, backup)
                 self.state.backup_digest = version
-        self._publish_use()
         self._write_state()
-
-    def _publish_use(self) -> None:
-        state, account = self.state, self.state.spend.account
-        use = account.shared_use if account else None
-        version = digest(to_json(use)) if use else ""
-        if use is None or version == state.shared_use_digest:
-            return
-        if not self._is_surely_held:
-            self._lease.confirm()
-        with state.backlog.trying("use of the commitments"):
-            publish_use(self.cluster.storage.tables, self.cluster.name, use)
-            state.shared_use_digest = version
 
     @property
     def _is_surely_held(self) -> bool:
@@ -206,20 +192,11 @@ class StoredJournal:
         if self._held_cursors is not None:
             state.sources = dict(self._held_cursors)
         others = [note for note in state.notes if (note.subject, note.code) != (SUBJECT, ReasonCode.NOT_RECORDED)]
-        state.notes = brief_notes([*state.backlog.notes(self.leased_at), *self._notes_on_other_clusters(), *others])
+        state.notes = brief_notes([*state.backlog.notes(self.leased_at), *others])
         data = pack(state)
         if data != self._stored:
             self._lease.write(data)
             self._stored = data
-
-    def _notes_on_other_clusters(self) -> list[Note]:
-        others = self.state.spend.others
-        if not (others and others.is_unknown(self.leased_at)):
-            return []
-        text = (
-            f"does not give the other clusters' use of the commitments, so no new node counts as free: {others.fault}"
-        )
-        return [Note(SUBJECT, text, ReasonCode.NOT_RECORDED)]
 
     def _store_decision(self, identifier: str, snapshot: Snapshot, decision: Decision) -> None:
         cluster = self.cluster

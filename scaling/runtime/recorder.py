@@ -37,7 +37,7 @@ class Recorder:
         self._flush("outcomes", backlog.outcomes, self._put_outcome)
         self._flush("attempts", backlog.attempts, self._put_attempt)
         self._flush("samples of spend", backlog.samples, self._put_sample)
-        backlog.trim(self._cluster.policy.team_budgets, self._cluster.clock.now())
+        backlog.trim(self._cluster.policy.budgeted_teams, self._cluster.clock.now())
 
     def set_aside(self, kind: str, why: str) -> None:
         cluster, now = self._cluster, self._cluster.clock.now()
@@ -71,5 +71,5 @@ class Recorder:
             samples.put(entry.sample, entry.since)
         except RefusedRowError:
             # Its dollars matter more than their detail. The month's totals can be added up again from the samples.
-            charges = bounded(entry.sample.charges, self._cluster.policy.team_budgets, names=0, teams=0)
+            charges = bounded(entry.sample.charges, self._cluster.policy.budgeted_teams, names=0, teams=0)
             samples.put(replace(entry.sample, charges=charges, month_dollars=None, month_team_dollars={}), entry.since)

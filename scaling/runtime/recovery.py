@@ -16,7 +16,7 @@ from scaling.controller.state.pool_failures import UnfinishedUpgrade
 from scaling.controller.state.pool_status import PoolBackoff
 from scaling.model.commitments import hour_of
 from scaling.model.nodes import CordonState
-from scaling.runtime.shared_use import published_use
+from scaling.runtime.shared_use import last_report
 from scaling.runtime.stored_state import ClusterState, state_blob, state_of, unpack_state
 from scaling.store.attempts import Attempts
 from scaling.store.decisions import Decisions
@@ -100,7 +100,7 @@ def open_state(
     state.spend.meter, state.observed_since = meter, now
     state.decisions_recorded = Decisions(tables, cluster).latest_serial()
     if backup and backup.listings:
-        use = published_use(tables, cluster)
+        use = last_report(tables, cluster).commitments
         state.spend.account = Account(at=now, listings=backup.listings, shared_use=use, lost_hour=hour_of(now))
     if backup:
         backup.restore(state)

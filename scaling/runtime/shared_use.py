@@ -1,62 +1,68 @@
-"""How clusters that share commitments tell each other what they run: a row each, which only its own cycle writes."""
+"""The clusters' ledger in Table Storage: one partition, which a single call reads whole."""
 
-import base64
 import logging
-from collections.abc import Collection
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime, timedelta
 
-from scaling.controller.state.commitments import OtherClusters, SharedUse
-from scaling.store.formats import DamagedError, checked, pack, row, unpack
+from scaling.controller.ledger import Entries, LedgerError, Report, Shares
+from scaling.store.formats import DamagedError, pack_text, row, unpack_column
 from scaling.store.names import REQUESTS_TABLE
-from scaling.store.ports import Row, StorageError, Tables
+from scaling.store.ports import StorageError, Tables
 
 logger = logging.getLogger(__name__)
 
-# A cluster's name has no dot.
-_PARTITION = "commitments.use"
-_READ_EVERY = timedelta(minutes=1)
+# The name of a cluster or a fleet has no dot.
+_PARTITION = "clusters.ledger"
+_SHARES_OF = "shares."
 
 
-def publish_use(tables: Tables, cluster: str, use: SharedUse) -> None:
-    tables.merge(REQUESTS_TABLE, [row(_PARTITION, cluster, use=base64.b64encode(pack(use)).decode())])
+class StoredLedger:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    def read(self) -> Entries:
+        reports, damaged, shares = {}, {}, {}
+        with _as_ledger_error("read"):
+            for stored, version in self._tables.scan_with_versions(REQUESTS_TABLE, _PARTITION):
+                key = stored["RowKey"]
+                if key.startswith(_SHARES_OF):
+                    try:
+                        found = unpack_column(Shares, stored, "shares")
+                    except DamagedError:
+                        found = Shares()
+                    shares[key.removeprefix(_SHARES_OF)] = replace(found, version=version)
+                else:
+                    try:
+                        reports[key] = unpack_column(Report, stored, "report")
+                    except DamagedError as error:
+                        damaged[key] = f"the report of {key} is {error.fault}, until its next cycle writes it again"
+        return Entries(reports=reports, damaged=damaged, shares=shares)
+
+    def report(self, cluster: str, report: Report) -> None:
+        with _as_ledger_error("written"):
+            self._tables.merge(REQUESTS_TABLE, [row(_PARTITION, cluster, report=pack_text(report))])
+
+    def swap(self, fleet: str, shares: Shares) -> Shares | None:
+        new = row(_PARTITION, _SHARES_OF + fleet, shares=pack_text(replace(shares, version=None)))
+        with _as_ledger_error("written"):
+            version = self._tables.swap_row(REQUESTS_TABLE, new, shares.version)
+        return replace(shares, version=version) if version else None
 
 
-def published_use(tables: Tables, cluster: str) -> SharedUse | None:
+def last_report(tables: Tables, cluster: str) -> Report:
+    """For a cluster that has lost its state. It is empty if that is missing or damaged too."""
     stored = tables.get(REQUESTS_TABLE, _PARTITION, cluster)
     try:
-        return _use_in(stored) if stored else None
+        return unpack_column(Report, stored, "report") if stored else Report()
     except DamagedError:
-        return None
+        return Report()
 
 
-class OthersReader:
-    """Lasts as long as the process keeps the cluster, so that most cycles read nothing."""
-
-    def __init__(self, tables: Tables, clusters: Collection[str]) -> None:
-        self._tables, self._clusters = tables, clusters
-        self._latest = OtherClusters((), read_at=None)
-        self._tried_at: datetime | None = None
-
-    def read(self, now: datetime) -> OtherClusters:
-        """The last reading stands while storage fails. No hour is settled on it."""
-        if self._tried_at is None or abs(now - self._tried_at) >= _READ_EVERY:
-            self._tried_at = now
-            try:
-                rows = [each for each in self._tables.scan(REQUESTS_TABLE, _PARTITION) if self._is_wanted(each)]
-                self._latest = OtherClusters(tuple(map(_use_in, rows)), read_at=now)
-            except StorageError as error:
-                logger.error("The other clusters' use of the commitments cannot be read: %r", str(error))
-                self._latest = replace(self._latest, fault=str(error))
-        return self._latest
-
-    def _is_wanted(self, stored: Row) -> bool:
-        return stored["RowKey"] in self._clusters
-
-
-def _use_in(stored: Row) -> SharedUse:
-    name = f"the row {_PARTITION}/{stored['RowKey']}"
+@contextmanager
+def _as_ledger_error(verb: str) -> Iterator[None]:
     try:
-        return unpack(SharedUse, base64.b64decode(checked(stored)["use"]), name)
-    except (KeyError, ValueError):
-        raise DamagedError(name, "not what Poolcast stores there") from None
+        yield
+    except StorageError as error:
+        logger.error("The clusters' ledger cannot be %s: %r", verb, str(error))
+        raise LedgerError(str(error)) from error

@@ -78,8 +78,6 @@ class ClusterState(State):
     forecasts_version: str = ""
     # Of what the backup row holds.
     backup_digest: str = ""
-    # Of the use of commitments that the other clusters have been told of.
-    shared_use_digest: str = ""
     has_recalled_tags: bool = False
     decisions_recorded: int = 0
     recorded_gist: str = ""

@@ -119,7 +119,7 @@ class Setting:
         # With no scheduler to list the DaemonSets, the planner makes its allowance for them, as the world has.
         if self.source == QUEUE:
             rooms = {key: room.plus(DAEMON_ALLOWANCE) for key, room in rooms.items()}
-        itemises = bool(policy.team_budgets)
+        itemises = bool(policy.budgeted_teams)
         return PoolcastScaler(
             ClusterConfig(policy=policy, catalog=catalog, allocatable=rooms, itemises_spend=itemises), self.source
         )

@@ -79,17 +79,17 @@ def test_two_clusters_do_not_both_count_an_hour_as_free():
 
 def test_a_cluster_that_cannot_read_the_other_goes_on_and_settles_later():
     rig = with_second_cluster(rig_with(4), 4)
-    scan = rig.memory.scan
+    scan = rig.memory.scan_with_versions
 
     def failing(table, partition, *keys, **named):
-        if partition == "commitments.use":
+        if partition == "clusters.ledger":
             raise StorageError("no")
         return scan(table, partition, *keys, **named)
 
-    rig.memory.scan = failing
+    rig.memory.scan_with_versions = failing
     rig.run(minutes=119)
     assert spent(rig) == 0
-    del rig.memory.scan
+    del rig.memory.scan_with_versions
     rig.run(minutes=7)
     assert spent(rig) + spent(rig, OTHER) == pytest.approx(4 * PRICE * 2.1)
 
@@ -143,12 +143,14 @@ def test_a_refused_request_costs_the_other_cluster_nothing():
 def test_a_spent_budget_buys_nothing_while_the_other_clusters_use_is_unknown():
     rig = with_second_cluster(rig_with(0, {"gpu": GROUPS["gpu"] | {"monthly_budget": 0}}), 4)
     rig.run(minutes=2)
-    rig.storage.tables.merge(names.REQUESTS_TABLE, [row("commitments.use", OTHER, use="rubbish")])
+    rig.storage.tables.merge(names.REQUESTS_TABLE, [row("clusters.ledger", OTHER, report="rubbish")])
+    rig.each_step = [lambda: rig.storage.blobs.lease(names.STATE_CONTAINER, state_blob(OTHER))]
     rig.restart()
     rig.submit("train", gpus=1, count=4, cluster=CLUSTER)
     rig.run(minutes=3)
     assert not rig.writes("PUT")
     assert [note for note in rig.state.notes if "other clusters" in note.text and OTHER in note.text]
-    # Its owner writes the row anew each hour.
-    rig.run(minutes=58)
+    # Its owner writes the row anew when it next reads it.
+    rig.each_step = []
+    rig.run(minutes=3)
     assert not [note for note in rig.state.notes if "other clusters" in note.text]

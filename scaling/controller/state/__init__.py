@@ -16,6 +16,7 @@ from scaling.aks.usages import Usages
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state import events
 from scaling.controller.state.capacity import Capacity
+from scaling.controller.state.derived import Derived
 from scaling.controller.state.events import Event, JournalEntry
 from scaling.controller.state.nodes import Nodes
 from scaling.controller.state.overrides import Overrides, describe_command
@@ -24,6 +25,7 @@ from scaling.controller.state.spend import Spend
 from scaling.model.controls import Command, Verb
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.records import Attempt
+from scaling.model.shares import FleetRoom
 from scaling.model.snapshot import PlannerMemory, Snapshot
 from scaling.workloads.source import SourceMemory
 
@@ -49,6 +51,8 @@ class State:
     # While something is being timed: when the whole cluster was last observed, and when the last gap in that ended.
     observed_at: datetime | None = None
     observed_since: datetime | None = None
+    # `Sharing` sets it before a cycle, if the cluster's fleet has limits.
+    fleet_room: Derived[FleetRoom] = field(default_factory=FleetRoom)
 
     def sync(self, seen: Observation, config: ClusterConfig) -> Changes:
         """Makes the transitions that follow from an observation. What was not observed causes none."""

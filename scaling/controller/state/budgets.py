@@ -1,10 +1,11 @@
 """Monthly budgets: how much of each is spent, and where the month is heading."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from scaling.config.policy import Policy
+from scaling.config.policy import FleetLimits, Policy
 from scaling.model.commitments import HOUR
 
 WARNING_SHARE = 0.8
@@ -12,6 +13,8 @@ WARNING_SHARE = 0.8
 _LEAST_HOURS_FOR_A_PACE = 24
 # As long as the records that have the old name are kept.
 _RENAMES_KEPT_FOR = timedelta(days=90)
+
+Kind = Literal["fleet", "cluster", "group", "team"]
 
 
 def month_start(at: datetime) -> datetime:
@@ -24,9 +27,11 @@ def month_end(at: datetime) -> datetime:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
-    kind: Literal["cluster", "group", "team"]
+    kind: Kind
     # Empty for the cluster's.
     name: str
+    # For a team's budget that covers a whole fleet, that fleet.
+    fleet: str = ""
     dollars: float
     # From `since`, which is the month's start or else the meter's, until `at`.
     spent: float
@@ -36,6 +41,8 @@ class Budget:
 
     @property
     def owner(self) -> str:
+        if self.fleet:
+            return f"team {self.name} in fleet {self.fleet}"
         return "the cluster" if self.kind == "cluster" else f"{self.kind} {self.name}"
 
     @property
@@ -75,6 +82,56 @@ class Budget:
         runs_out_at = self.runs_out_at(self.dollars_per_hour)
         # The next whole minute, so that rounding does not move the deadline from one cycle to the next.
         return runs_out_at and runs_out_at.replace(second=0, microsecond=0) + timedelta(minutes=1)
+
+
+class Spent(NamedTuple):
+    """Dollars so far this month, and what each hour adds."""
+
+    dollars: float = 0
+    per_hour: float = 0
+
+    @classmethod
+    def sum_of(cls, parts: Collection["Spent"]) -> "Spent":
+        return cls(sum(part.dollars for part in parts), sum(part.per_hour for part in parts))
+
+    def later(self, at: datetime, now: datetime) -> "Spent":
+        """As it is now, if this is how it was at that time. A month starts anew."""
+        start = month_start(now)
+        hours = max((now - max(at, start)) / HOUR, 0)
+        return self._replace(dollars=(self.dollars if at >= start else 0) + self.per_hour * hours)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MonthSpend:
+    """One cluster's meter, as its fleet needs to know it. A cluster that falls silent goes on at the same rates."""
+
+    at: datetime
+    # When the meter began to count, if that is known.
+    started_at: datetime | None = None
+    whole: Spent
+    # Only the teams that have a budget in the fleet.
+    teams: Mapping[str, Spent] = field(default_factory=dict)
+
+
+def budget_of(
+    kind: Kind, name: str, dollars: float, spent: Spent, started_at: datetime | None, now: datetime
+) -> Budget:
+    since = max(month_start(now), started_at or month_start(now))
+    return Budget(
+        kind=kind, name=name, dollars=dollars, spent=spent.dollars, dollars_per_hour=spent.per_hour, since=since, at=now
+    )
+
+
+def fleet_budgets(fleet: FleetLimits, clusters: Iterable[MonthSpend], now: datetime) -> Iterator[Budget]:
+    """The fleet's own, and its teams'."""
+    spends = list(clusters)
+    started_at = min((each.started_at or month_start(now) for each in spends), default=None)
+    if fleet.limits.monthly_budget is not None:
+        spent = Spent.sum_of([each.whole.later(each.at, now) for each in spends])
+        yield budget_of("fleet", fleet.name, fleet.limits.monthly_budget, spent, started_at, now)
+    for team, dollars in fleet.team_budgets.items():
+        spent = Spent.sum_of([each.teams[team].later(each.at, now) for each in spends if team in each.teams])
+        yield replace(budget_of("team", team, dollars, spent, started_at, now), fleet=fleet.name)
 
 
 class _Marks(NamedTuple):

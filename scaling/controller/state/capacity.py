@@ -23,8 +23,10 @@ from scaling.aks.spot import FRESH_FOR, SpotPriors
 from scaling.aks.usages import Usages
 from scaling.config.policy import priced
 from scaling.controller.inputs import ClusterConfig
+from scaling.controller.state.derived import Derived
 from scaling.controller.state.events import MachinesDelivered, MachinesPartlyDelivered, NodeEvicted, ScaleUpFailed
 from scaling.controller.state.partial_deliveries import PartialDelivery
+from scaling.controller.state.twins import Twins
 from scaling.model.availability import Availability, EvictedJob, availability_key
 from scaling.model.capacity import Hold, OfferingStats, Quota, quota_keys
 from scaling.model.nodes import Node
@@ -61,6 +63,8 @@ class Capacity:
     # By job id, the latest last. It is replaced, never changed in place, since snapshots share it.
     evicted_jobs: dict[str, EvictedJob] = field(default_factory=dict)
     partial_deliveries: list[PartialDelivery] = field(default_factory=list)
+    # The other clusters that draw on the same quotas. `Sharing` sets them before a cycle.
+    twins: Derived[Twins] = field(default_factory=Twins)
 
     @property
     def quotas(self) -> tuple[Quota, ...]:
@@ -103,9 +107,15 @@ class Capacity:
         self.quotas_fresh_until = now + (_QUOTAS_RETRY_WHEN_DENIED if is_denied else _QUOTAS_FRESH_FOR)
         if not isinstance(usages, AksError):
             keys = {key for size in sizes for priority in Priority for key in quota_keys(size, priority)}
-            until = now + _QUOTAS_GOOD_FOR
+            until, twin_cores = now + _QUOTAS_GOOD_FOR, self.twins.cores
             self.listed_quotas = [
-                Quota(key=key, limit=limit, used_elsewhere=max(used - our_cores.get(key, 0), 0), until=until)
+                Quota(
+                    key=key,
+                    limit=limit,
+                    used_elsewhere=max(used - our_cores.get(key, 0), 0),
+                    until=until,
+                    twin_cores=twin_cores[key],
+                )
                 for key, (used, limit) in usages.items()
                 if key in keys
             ]
@@ -114,7 +124,16 @@ class Capacity:
         """Keeps to the quota that the refusal gives figures for, or else holds what it rules out."""
         failure, pool, name = event.failure, event.pool, event.pool.offering.vm_size
         size = catalog.get(name) or VmSize(name=name, cpus=0, memory_mib=0, price_per_hour=0)
-        if quota := quota_from(failure, pool, size, nodes_refused=event.nodes_refused, our_cores=our_cores, now=now):
+        quota = quota_from(
+            failure,
+            pool,
+            size,
+            nodes_refused=event.nodes_refused,
+            our_cores=our_cores,
+            now=now,
+            twin_cores=self.twins.cores,
+        )
+        if quota:
             self.refusal_quotas = [*(known for known in self.refusal_quotas if known.key != quota.key), quota]
             return
         stats, rest = self._stats(pool.offering, now), None

@@ -4,9 +4,9 @@ Within an hour, nodes are metered as if the hour would go on as it is now. That 
 half an hour fill four reserved ones, and another cluster may have begun to use them a moment ago. So an hour that is
 over is *settled*: the ledger is applied to all the clusters' VM-hours, and the difference is recorded.
 
-Clusters never wait for each other. Each publishes a `SharedUse` when its VMs change and once an hour, and reads the
-others' about once a minute. Soon after an hour's end all have the same figures for it, and so their shares add up to no
-more than the whole.
+Clusters never wait for each other. Each reports a `SharedUse` to `controller/ledger.py` when its VMs change, and reads
+the others' about once a minute. Soon after an hour's end all have the same figures for it, and so their shares add up
+to no more than the whole.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -121,12 +121,11 @@ class Account:
             self._count_until(now)
             self.running, self.cover_per_hour = tuple(running), cover
             self.shares = {each.rental.pool: each.share for each in matches if each.share}
-        shared = _beyond_own_pools(running, commitments) if others else ()
+        shared = beyond_own_pools(running, commitments) if others else ()
         if self.shared_use is None:
             # Even with nothing running, since a row from before the state was lost may say otherwise.
             self.shared_use = SharedUse(since=now, running=shared) if others else None
-        elif shared != self.shared_use.running or (shared and self.shared_use.since < hour_of(now)):
-            # The hourly write mends a row that was deleted or damaged.
+        elif shared != self.shared_use.running:
             self.shared_use = self.shared_use.then(shared, now)
 
     def _listings_of(self, commitment: Commitment, now: datetime) -> tuple[Listing, ...]:
@@ -155,7 +154,7 @@ class Account:
             if hour in self.open_hours:
                 self.open_hours[hour] = self.open_hours[hour].plus([rental], cover, share)
         if self.shared_use:
-            real = _beyond_own_pools(added_up((*self.running, rental)), commitments)
+            real = beyond_own_pools(added_up((*self.running, rental)), commitments)
             unreal = added_up((*self.shared_use.running, *added_up(real, -1)))
             self.shared_use = self.shared_use.without(unreal, since, now)
 
@@ -197,7 +196,7 @@ def _cover_of(matches: Iterable[Match]) -> Cover:
     return cover
 
 
-def _beyond_own_pools(running: Sequence[Rental], commitments: Sequence[Commitment]) -> tuple[Rental, ...]:
+def beyond_own_pools(running: Sequence[Rental], commitments: Sequence[Commitment]) -> tuple[Rental, ...]:
     """What a group's `reserved` covers is no concern of other clusters, which may have a pool of the same name."""
     matches = match([each for each in commitments if each.pool], running)
     return added_up(each.rental._replace(vms=each.uncovered_vms, pool="", group="") for each in matches)

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import partial
 
 from scaling.aks.operations import Operation
-from scaling.config.policy import Policy
+from scaling.config.policy import FleetLimits, Policy
 from scaling.controller.attribution import bounded_totals
 from scaling.controller.inputs import ClusterConfig
 from scaling.controller.metering import PoolRates, Rates, cluster_rates, rates_by_pool
-from scaling.controller.state.budgets import Budget, Renames, month_start
+from scaling.controller.state.budgets import Budget, MonthSpend, Renames, Spent, budget_of, fleet_budgets, month_start
 from scaling.controller.state.commitments import Account, OtherClusters
 from scaling.controller.state.derived import Derived
 from scaling.controller.state.events import JournalEntry, SpendSampled
@@ -36,8 +35,10 @@ class Spend:
     account: Account | None = None
     refusals: Refusals = field(default_factory=Refusals)
     renames: Renames = field(default_factory=Renames)
-    # Those that share commitments with this cluster, if there are any. The journal reads them before a cycle.
+    # Those that share commitments with this cluster, if there are any, and what the others of its fleet have spent.
+    # `Sharing` sets both before a cycle.
     others: Derived[OtherClusters | None] = None
+    elsewhere_in_fleet: Derived[tuple[MonthSpend, ...]] = ()
     # As of the last `sync`.
     pool_rates: Derived[dict[str, PoolRates]] = field(default_factory=dict)
 
@@ -58,53 +59,46 @@ class Spend:
     def budgets(self, policy: Policy, now: datetime) -> Iterator[Budget]:
         """The groups', the cluster's, and the teams'."""
         started_at = self.meter.started_at if self.meter else None
-        budget = partial(Budget, since=max(filter(None, (month_start(now), started_at))), at=now)
         groups = {name: each.monthly_budget for name, each in policy.groups.items() if each.monthly_budget is not None}
         whole = policy.limits.monthly_budget
-        if groups or whole is not None:
-            spent, rates = self.this_month(now), self._renamed(self._group_rates())
-            for name, dollars in groups.items():
-                yield budget(
-                    kind="group",
-                    name=name,
-                    dollars=dollars,
-                    spent=spent.get(name, 0),
-                    dollars_per_hour=rates.get(name, 0),
-                )
-            if whole is not None:
-                yield budget(
-                    kind="cluster",
-                    name="",
-                    dollars=whole,
-                    spent=sum(spent.values()),
-                    dollars_per_hour=sum(rates.values()),
-                )
-        if policy.team_budgets:
-            spent, rates = self.teams_this_month(now), {}
-            add_to(rates, self._team_rates())
-            for name, dollars in policy.team_budgets.items():
-                yield budget(
-                    kind="team",
-                    name=name,
-                    dollars=dollars,
-                    spent=spent.get(name, 0),
-                    dollars_per_hour=rates.get(name, 0),
-                )
+        by_group = self._by_group(now) if groups or whole is not None else {}
+        by_team = self._by_team(now) if policy.team_budgets else {}
+        for name, dollars in groups.items():
+            yield budget_of("group", name, dollars, by_group.get(name, Spent()), started_at, now)
+        if whole is not None:
+            yield budget_of("cluster", "", whole, Spent.sum_of(by_group.values()), started_at, now)
+        for name, dollars in policy.team_budgets.items():
+            yield budget_of("team", name, dollars, by_team.get(name, Spent()), started_at, now)
+
+    def for_fleet(self, fleet: FleetLimits) -> MonthSpend | None:
+        """It stays the same for as long as the meter does, which spares a write."""
+        if self.meter is None or not fleet.has_budgets:
+            return None
+        at = self.meter.at
+        return MonthSpend(
+            at=at,
+            started_at=self.meter.started_at,
+            whole=Spent.sum_of(self._by_group(at).values()),
+            teams={team: spent for team, spent in self._by_team(at).items() if team in fleet.team_budgets},
+        )
 
     def spent_teams(self, policy: Policy, now: datetime) -> dict[str, str]:
         """By team, the budget that keeps its jobs from buying."""
-        budgets = self.budgets(policy, now) if policy.team_budgets else ()
+        budgets = self._with_the_fleets(policy, now) if policy.budgeted_teams else ()
         return {each.name: each.refusal for each in budgets if each.kind == "team" and each.is_spent}
 
     def spent_budgets(self, policy: Policy, now: datetime) -> dict[str, str]:
         """By group, the budget that keeps it from buying."""
-        spent = (each for each in self.budgets(policy, now) if each.kind != "team" and each.is_spent)
-        return {group: each.refusal for each in spent for group in ([each.name] if each.name else policy.groups)}
+        refusals: dict[str, str] = {}
+        for budget in self._with_the_fleets(policy, now):
+            if budget.kind != "team" and budget.is_spent:
+                refusals |= dict.fromkeys([budget.name] if budget.kind == "group" else policy.groups, budget.refusal)
+        return refusals
 
     def deadlines(self, policy: Policy, now: datetime) -> Iterator[datetime | None]:
         for commitment in policy.shared_commitments:
             yield from (commitment.starts_at, commitment.ends_at)
-        yield from (budget.deadline for budget in self.budgets(policy, now))
+        yield from (budget.deadline for budget in self._with_the_fleets(policy, now))
 
     def sync(
         self,
@@ -116,7 +110,7 @@ class Spend:
         listed: Collection[str] = (),
     ) -> list[JournalEntry]:
         """Leaves the meter as it is while nothing changes, which spares a write."""
-        now, budgeted = snapshot.now, config.policy.team_budgets
+        now, budgeted = snapshot.now, config.policy.budgeted_teams
         meter = self.meter or Meter(at=now, started_at=now, sampled_at=now, usage=_NOTHING, sampled=_NOTHING)
         self.meter = meter
         # Two instances' clocks may differ by some seconds.
@@ -180,6 +174,19 @@ class Spend:
         paid = {group: covered - dollars}
         return Correction(since, now, paid, idle_dollars=paid, cover=Cover({group: -covered}))
 
+    def _with_the_fleets(self, policy: Policy, now: datetime) -> Iterator[Budget]:
+        """Every budget that the cluster keeps to."""
+        yield from self.budgets(policy, now)
+        if policy.fleet:
+            spends = filter(None, (self.for_fleet(policy.fleet), *self.elsewhere_in_fleet))
+            yield from fleet_budgets(policy.fleet, spends, now)
+
+    def _by_group(self, now: datetime) -> dict[str, Spent]:
+        return _with_rates(self.this_month(now), self._renamed(self._group_rates()).items())
+
+    def _by_team(self, now: datetime) -> dict[str, Spent]:
+        return _with_rates(self.teams_this_month(now), self._team_rates())
+
     def _group_rates(self) -> list[tuple[str, float]]:
         return [(name, each.dollars_per_hour) for name, each in self.meter.usage.groups.items()] if self.meter else []
 
@@ -190,6 +197,12 @@ class Spend:
         totals: dict[str, float] = {}
         add_to(totals, ((self.renames.present_name(group), dollars) for group, dollars in by_group))
         return totals
+
+
+def _with_rates(dollars: Mapping[str, float], rates: Iterable[tuple[str, float]]) -> dict[str, Spent]:
+    per_hour: dict[str, float] = {}
+    add_to(per_hour, rates)
+    return {name: Spent(amount, per_hour.get(name, 0)) for name, amount in dollars.items()}
 
 
 def _is_sample_due(meter: Meter, usage: Usage, now: datetime, *, is_corrected: bool) -> bool:

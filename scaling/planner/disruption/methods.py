@@ -10,7 +10,7 @@ from scaling.planner.disruption.stale import stale
 from scaling.planner.disruption.too_large import too_large
 from scaling.planner.disruption.unhealthy import unhealthy
 from scaling.planner.scheduling.simulated_node import SimulatedNode
-from scaling.planner.wording import lasting
+from scaling.planner.wording import lasting, some_of
 
 Nodes = Sequence[tuple[Node, SimulatedNode]]
 Method = Callable[[Review, Nodes], Iterator[Disruption]]
@@ -75,6 +75,23 @@ def emptiness(review: Review, nodes: Nodes) -> Iterator[Disruption]:
         yield Disruption(node, sim_node, Level.REMOVE, NodeReason(NodeCode.EMPTY, text), detail)
 
 
+def wanted_elsewhere(review: Review, nodes: Nodes) -> Iterator[Disruption]:
+    """An idle node has no idle time while a job in another cluster waits for the room that it takes under a cap."""
+    wanted_by, fleet = review.context.snapshot.fleet_room.wanted_by, review.context.policy.fleet
+    if not (wanted_by and fleet):
+        return
+    text = f"it runs no batch job, and jobs in {some_of(wanted_by)} wait for room under a cap of fleet {fleet.name}"
+    for node, sim_node in nodes:
+        option, caps = sim_node.option, fleet.limits
+        takes_room = (
+            caps.max_nodes is not None
+            or (caps.max_gpus is not None and option.size.gpus > 0)
+            or (caps.max_spend_per_hour is not None and node.name not in option.covered_nodes)
+        )
+        if takes_room and node.name in review.idle.since and not sim_node.placed:
+            yield Disruption(node, sim_node, Level.REMOVE, NodeReason(NodeCode.EMPTY, text))
+
+
 def consolidation(review: Review, nodes: Nodes) -> Iterator[Disruption]:
     """`auto` closes the nodes that new jobs should keep off, so that they empty. A pinned node never would."""
     if not review.to_close:
@@ -95,6 +112,7 @@ METHODS: tuple[Method, ...] = (
     too_large,
     mode_drain,
     emptiness,
+    wanted_elsewhere,
     over_budget,
     consolidation,
 )

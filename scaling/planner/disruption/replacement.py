@@ -42,7 +42,14 @@ _MAX_PURCHASES = 3
 _UNWANTED = (NodeCode.EMPTY, NodeCode.CONSOLIDATION, NodeCode.MODE_DRAIN)
 # A job that is blocked by one of these could come to need what a replacement would take.
 _SCARCITY = frozenset(
-    {ReasonCode.LIMIT, ReasonCode.QUOTA, ReasonCode.AKS_LIMIT, ReasonCode.CAPACITY_HOLD, ReasonCode.POOL_UNAVAILABLE}
+    {
+        ReasonCode.LIMIT,
+        ReasonCode.FLEET_LIMIT,
+        ReasonCode.QUOTA,
+        ReasonCode.AKS_LIMIT,
+        ReasonCode.CAPACITY_HOLD,
+        ReasonCode.POOL_UNAVAILABLE,
+    }
 )
 
 

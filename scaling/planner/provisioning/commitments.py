@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from scaling.config.policy import Policy
-from scaling.model.commitments import Match, Rental, in_force, match
+from scaling.model.commitments import Match, Rental, beyond, in_force, match
 from scaling.model.nodes import Node, NodeState
 from scaling.model.pools import Priority
+from scaling.model.shares import covered_dollars
 from scaling.model.snapshot import Snapshot
 from scaling.planner.scheduling.node_template import NodeOption
 
@@ -43,11 +44,14 @@ class CommitmentTracker:
         # By commitment, what nothing takes; and by option, how many of its nodes are covered, new ones included.
         self._left: dict[str, float] = {}
         self.covered: dict[NodeOption, float] = {}
+        # The dollars an hour that are covered of the shares that the fleet's other clusters have.
+        self.covered_elsewhere_in_fleet = 0.0
         if not self._commitments:
             return
         # A node that is being deleted will be gone before a new one has booted.
         nodes = [node for node in snapshot.nodes if node.state is not NodeState.LEAVING]
         self._running = rentals_of(snapshot, policy, Counter(node.pool for node in nodes))
+        self._outside_fleet = beyond(snapshot.rented_elsewhere, snapshot.fleet_room.elsewhere.rentals)
         matches = self._match()
         # By commitment, what the groups' nodes take of it before anything is bought.
         self._in_use = _used(each for each in matches if each.rental.group)
@@ -90,7 +94,9 @@ class CommitmentTracker:
 
     def _match(self) -> list[Match]:
         bought = [self._options[option]._replace(vms=nodes) for option, nodes in self._bought.items()]
-        matches = match(self._commitments, [*self._running, *bought, *self._snapshot.rented_elsewhere])
+        here, in_fleet = [*self._running, *bought], self._snapshot.fleet_room.elsewhere.rentals
+        matches = match(self._commitments, [*here, *in_fleet, *self._outside_fleet])
+        self.covered_elsewhere_in_fleet = covered_dollars(matches[len(here) : len(here) + len(in_fleet)])
         used = _used(matches)
         self._left = {each.name: max(each.amount - used[each.name], 0) for each in self._commitments}
         if not self._snapshot.is_rented_elsewhere_known:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from scaling.config.groups import Limits
-from scaling.config.policy import Policy
+from scaling.config.policy import FleetLimits, Policy
 from scaling.model.capacity import Quota, quota_keys, quota_title
 from scaling.model.health import Outbreak
 from scaling.model.nodes import NodeState
@@ -45,6 +45,10 @@ class ScalingLimit:
     counts_refills: bool = False
     # Whether it caps what is paid beyond commitments, so that a covered node takes none of it.
     is_spend: bool = False
+    # The same text in every cluster that draws on the same room: a fleet's cap, or a subscription's quota in a region.
+    shared_as: str | None = None
+    # For a fleet's cap, what its other clusters take. `used` includes it.
+    used_elsewhere: float | None = None
 
     def remaining(self, option: NodeOption) -> int:
         """How many more nodes of an option the cap allows; below zero where it is exceeded already."""
@@ -61,7 +65,12 @@ class ScalingLimit:
         need, figure = self.cost(option) * nodes, "{:g}" if self.unit else "${:,.2f}"
         needed = counted(need, self.unit) if self.unit else f"{figure.format(need)} an hour"
         in_use = f", with {figure.format(self.used)} in use" if self.used else ""
-        return Reason(self.code, f"needs {needed}; {self.name} is {figure.format(self.cap)}{in_use}")
+        text = f"needs {needed}; {self.name} is {figure.format(self.cap)}{in_use}"
+        if not self.used_elsewhere:
+            return Reason(self.code, text)
+        others_could_make_room = self.used - self.used_elsewhere + need <= self.cap + _ROUNDING
+        code = ReasonCode.FLEET_LIMIT if others_could_make_room else self.code
+        return Reason(code, text if self.is_spend else f"{text} ({self.used_elsewhere:g} in other clusters)")
 
 
 class LimitTracker:
@@ -83,23 +92,43 @@ class LimitTracker:
         self.add(
             ScalingLimit("AKS's limit for a cluster", MAX_NODES_PER_CLUSTER, lambda _: 1, code=ReasonCode.AKS_LIMIT)
         )
-        for limit in _configured(policy.limits, "the cluster", lambda option: bool(option.group)):
+        for limit in _configured(policy.limits, "the cluster", _in_any_group):
             self.add(limit)
         for name, group in policy.groups.items():
             for limit in _configured(group, f"group {name}", _in_group(name)):
                 self.add(limit)
+        if policy.fleet:
+            self._add_fleet(policy.fleet)
         for quota in snapshot.quotas:
-            self.add(_quota_limit(quota, quota_title(quota.key, snapshot.sizes.values())))
+            limit = _quota_limit(quota, quota_title(quota.key, snapshot.sizes.values()))
+            if quota.subnet is None:
+                limit.shared_as = f"{quota.key} quota of {policy.subscription} in {snapshot.region}"
+            self.add(limit)
         for outbreak in snapshot.outbreaks:
             self._add_outbreak(outbreak)
 
     def add(self, limit: ScalingLimit) -> None:
         """Takes on a limit, before anything is bought."""
         limit.used = sum(limit.cost(option) * count for option, count in self._counted.items() if count)
-        limit.used -= self._covered_part(limit)
+        limit.used += (limit.used_elsewhere or 0) - self._covered_part(limit)
         self._limits.append(limit)
         self._costs.clear()
         self.version += 1
+
+    def _add_fleet(self, fleet: FleetLimits) -> None:
+        room, owner = self._snapshot.fleet_room, f"fleet {fleet.name}"
+        if room.closed_because:
+            # The nodes that there are stay allowed, and with them the refilling of a pool's count.
+            limit = ScalingLimit(
+                "", 0, _in_any_group, excuse=f"{owner} allows no new node, since {room.closed_because}"
+            )
+            self.add(limit)
+            limit.cap = limit.used
+            return
+        by_unit = {"node": room.elsewhere.nodes, "GPU": room.elsewhere.gpus, None: room.elsewhere.dollars_per_hour}
+        for limit in _configured(fleet.limits, owner, _in_any_group):
+            limit.shared_as, limit.used_elsewhere = limit.name, by_unit[limit.unit]
+            self.add(limit)
 
     def _add_outbreak(self, outbreak: Outbreak) -> None:
         """It allows the nodes that there are and, once the stop is over, one that was asked for since."""
@@ -129,6 +158,11 @@ class LimitTracker:
         shared = math.floor(fewest + _ROUNDING)
         cap = MAX_NODES_PER_POOL if beyond_reservation else self._pool_cap(option)
         return max(min(shared, cap - self._planned(option)), 0)
+
+    def shared_room(self, option: NodeOption) -> list[tuple[str, float, float]]:
+        """The limits on an option that other clusters draw on too: `shared_as`, what is left, and what a node takes."""
+        costs = self._costs_of(option)
+        return [(limit.shared_as, max(limit.cap - limit.used, 0), cost) for limit, cost in costs if limit.shared_as]
 
     def at_next_price(self, option: NodeOption) -> int:
         """How many of the remaining nodes cost what the next does. Once those are bought, the choice is made again."""
@@ -214,7 +248,9 @@ class LimitTracker:
     def _covered_part(self, limit: ScalingLimit) -> float:
         if not limit.is_spend:
             return 0
-        return sum(limit.cost(option) * nodes for option, nodes in self._commitments.covered.items())
+        here = sum(limit.cost(option) * nodes for option, nodes in self._commitments.covered.items())
+        # A purchase here can take cover from the fleet's other clusters, which then pay more.
+        return here if limit.used_elsewhere is None else here + self._commitments.covered_elsewhere_in_fleet
 
     def _costs_of(self, option: NodeOption) -> list[tuple[ScalingLimit, float]]:
         if option not in self._costs:
@@ -237,6 +273,10 @@ class LimitTracker:
     def _pool_cap(option: NodeOption) -> int:
         reserved = option.rule.reserved if option.rule else {}
         return min(reserved.get(option.pool.name, MAX_NODES_PER_POOL), MAX_NODES_PER_POOL)
+
+
+def _in_any_group(option: NodeOption) -> bool:
+    return bool(option.group)
 
 
 def _in_group(name: str) -> Callable[[NodeOption], bool]:

@@ -107,6 +107,7 @@ class Auto(Strategy):
         self._free_waiting.buy(can_wait, self._buy)
         # A spare must not use up a limit that a real job is waiting under.
         is_crowded = any(job_group.left and self._is_at_a_limit(job_group.shape) for job_group in job_groups)
+        is_crowded |= bool(self.context.snapshot.fleet_room.wanted_by)
         for job_group, deferral in deferrals:
             job_group.left += deferral.copies
             job_group.record_result(self.context, deferral.copies, SchedulingStatus.DEFERRED, deferral.reason)
