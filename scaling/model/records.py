@@ -28,6 +28,8 @@ class Closure:
     until: datetime
     is_exact: bool = False
     copies: int = 1
+    # Of a fleet's job: where it last ran.
+    cluster: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,9 +6,10 @@ A cycle lists the container and reads only what has changed, so an answer is del
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from scaling.store.job_log import JobLog
+from scaling.store.job_log import JobCache, JobLog
 from scaling.store.names import ANSWERS_CONTAINER
 from scaling.store.ports import Blobs, Storage, StorageError
 from scaling.workloads.queue.answers import Answer, answer_blob, release_blob
@@ -21,9 +22,18 @@ from scaling.workloads.source import SourceError
 _STRAYS_KEPT_FOR = timedelta(days=1)
 _SECRET_NAME = re.compile(r"[A-Za-z0-9_-]{32,}\.json")
 _RELEASED = "let through unsteered by `poolcast release`"
+_MOST_RELEASE_ROUNDS = 10
 
 # What a process keeps of a cluster's answers between cycles, by reply key.
 AnswerCache = dict[str, StoredAnswer]
+
+
+@dataclass(frozen=True, slots=True)
+class MessageCache:
+    """What one cluster or fleet keeps of one log between its cycles or steps."""
+
+    jobs: JobCache = field(default_factory=dict)
+    answers: AnswerCache = field(default_factory=dict)
 
 
 class StoredAnswers:
@@ -62,6 +72,12 @@ class StoredAnswers:
                     self._blobs.remove(ANSWERS_CONTAINER, answer_blob(key))
 
 
+def answers_under(blobs: Blobs, keys: Iterable[str]) -> dict[str, StoredAnswer]:
+    """A few answers, without a listing. They have no version to write over."""
+    answers = {key: _answer_in(blobs, answer_blob(key)) for key in keys}
+    return {key: StoredAnswer(answer, "") for key, answer in answers.items() if answer}
+
+
 def refuse(blobs: Blobs, message: Message, reason: str, now: datetime) -> None:
     """Tells a submitter that waits why its message was rejected. A job that has been answered keeps its answer."""
     if message.event == "submitted" and message.reply_key:
@@ -79,36 +95,48 @@ def release_held_jobs(blobs: Blobs, cluster: str, *, dry_run: bool = False) -> l
         # A message may leave its cluster out where there is only one.
         for name in (release_blob(cluster), release_blob(None)):
             blobs.write(ANSWERS_CONTAINER, name, now.isoformat().encode())
-    released = []
-    for name in blobs.versions(ANSWERS_CONTAINER):
-        answer = _answer_in(blobs, name)
-        if answer is None or answer.cluster != cluster.lower():
-            continue
-        # An admitted job whose room goes would wait for ever to be sent elsewhere.
-        is_steered = answer.verdict == "hold" or (answer.verdict == "start" and answer.destination)
-        if is_steered and not dry_run:
-            start = Answer(
-                job_id=answer.job_id,
-                cluster=answer.cluster,
-                verdict="start",
-                reason=_RELEASED,
-                at=now,
-                avoid_nodes=answer.avoid_nodes,
-            )
-            # This wins over whatever a running app writes meanwhile, whose own next swap then fails.
-            with _hiding_keys():
-                blobs.write(ANSWERS_CONTAINER, name, _encoded(start))
-        if answer.verdict == "hold":
-            released.append(answer.job_id)
-    return sorted(released)
+    released: list[str] = []
+    to_look_at = blobs.versions(ANSWERS_CONTAINER)
+    for _ in range(_MOST_RELEASE_ROUNDS):
+        changed = []
+        for name, version in to_look_at.items():
+            answer = _answer_in(blobs, name)
+            if answer is None or answer.cluster != cluster.lower():
+                continue
+            # An admitted job whose room goes would wait for ever to be sent elsewhere.
+            is_steered = answer.verdict == "hold" or (answer.verdict == "start" and answer.destination)
+            if is_steered and not dry_run and not _release(blobs, name, answer, version, now):
+                changed.append(name)
+            elif answer.verdict == "hold":
+                released.append(answer.job_id)
+        if not changed:
+            return sorted(released)
+        versions = blobs.versions(ANSWERS_CONTAINER)
+        to_look_at = {name: versions[name] for name in changed if name in versions}
+    raise StorageError("the app keeps changing some answers; stop it, and run this again")
 
 
-def prune_answers(storage: Storage, clusters: Iterable[str], now: datetime) -> Iterator[None]:
+def _release(blobs: Blobs, name: str, answer: Answer, version: str, now: datetime) -> bool:
+    """By compare-and-swap, since a running app may have given a fleet's job to another cluster meanwhile."""
+    start = Answer(
+        job_id=answer.job_id,
+        cluster=answer.cluster,
+        given_to=answer.given_to,
+        verdict="start",
+        reason=_RELEASED,
+        at=now,
+        avoid_nodes=answer.avoid_nodes,
+    )
+    with _hiding_keys():
+        return blobs.swap(ANSWERS_CONTAINER, name, _encoded(start), version) is not None
+
+
+def prune_answers(storage: Storage, clusters_and_fleets: Iterable[str], now: datetime) -> Iterator[None]:
     """Deletes the old answers that belong to no live job, one at each step."""
     names = [name for name in storage.blobs.versions(ANSWERS_CONTAINER) if name.endswith(answer_blob(""))]
     if not names:
         return
-    stories = [story for cluster in clusters for story in fold(JobLog(storage.tables, cluster).read(), now)]
+    stories = [story for owner in clusters_and_fleets for story in fold(JobLog(storage.tables, owner).read(), now)]
     live = {answer_blob(key) for story in stories for key in story.all_reply_keys}
     for name in names:
         if name not in live:

@@ -26,6 +26,7 @@ from scaling.runtime.cluster import ManagedCluster, connect_schedulers
 from scaling.runtime.fleet import ManagedFleet, connect_inboxes
 from scaling.runtime.published import Published
 from scaling.runtime.shared_use import StoredLedger
+from scaling.runtime.stored_state import read_state, state_of
 from scaling.runtime.stranding import refuse_stranding
 from scaling.store.ports import Storage, StorageError
 
@@ -60,6 +61,8 @@ class App:
         self.last_request_at: dict[str, datetime] = {}
         self._connected: dict[str, _Connected] = {}
         self._fleets: dict[str, tuple[ManagedFleet, Configuration]] = {}
+        # By resource id, whose region never changes.
+        self._regions: dict[str, str] = {}
         self._lock = threading.RLock()
 
     @classmethod
@@ -90,6 +93,8 @@ class App:
                 managed = ManagedFleet(
                     name=name,
                     settings=fleet,
+                    configuration=configuration,
+                    region_of=self.region_of,
                     clusters=lambda: {each: self._cluster_config(configuration, each) for each in fleet.clusters},
                     connect_inboxes=lambda: connect_inboxes(fleet, self.cluster, self._credential, self._environ),
                     storage=self.storage,
@@ -97,6 +102,18 @@ class App:
                 )
                 known = self._fleets[name] = managed, configuration
             return known[0]
+
+    def region_of(self, name: str) -> str | None:
+        """As AKS has told it to a cycle. A catalog's region is only a guess until then."""
+        cluster = self.configuration().clusters.get(name)
+        if cluster is None:
+            return None
+        if cluster.resource_id not in self._regions:
+            inventory = state_of(cluster.resource_id, read_state(self.storage.blobs, name)).pools.inventory
+            if inventory is None:
+                return None
+            self._regions[cluster.resource_id] = inventory.region
+        return self._regions[cluster.resource_id]
 
     def reconnect(self, name: str) -> None:
         """Has the cluster's catalog read again at its next use."""

@@ -13,11 +13,10 @@ from scaling.config.kubernetes import KubernetesSettings
 from scaling.config.policy import Policy
 from scaling.controller.inputs import ClusterConfig
 from scaling.controller.sharing import Sharing
-from scaling.runtime.answers import AnswerCache
+from scaling.runtime.answers import MessageCache
 from scaling.runtime.clock import Clock
 from scaling.runtime.learning import Learning
 from scaling.runtime.settings import SANDBOX_KUBECONFIG
-from scaling.store.job_log import JobCache
 from scaling.store.ports import Storage
 from scaling.workloads.source import Source, SourceError
 
@@ -36,8 +35,10 @@ class ManagedCluster:
     # `None` unless other clusters share commitments, a fleet's limits or a subscription with this one.
     sharing: Sharing | None = None
     learning: Learning = field(init=False)
-    job_cache: JobCache = field(default_factory=dict)
-    answer_cache: AnswerCache = field(default_factory=dict)
+    # By the log's owner: the cluster itself, or its fleet.
+    message_caches: dict[str, MessageCache] = field(default_factory=dict)
+    # The fleets whose jobs may run here, once intake has looked.
+    fleets_served: list[str] | None = None
 
     def __post_init__(self) -> None:
         self.learning = Learning(self.storage, self.name, self.policy)

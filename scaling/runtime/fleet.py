@@ -7,11 +7,14 @@ from datetime import datetime, timedelta
 
 from azure.core.credentials import TokenCredential
 
+from scaling.config.configuration import Configuration
 from scaling.config.fleets import Fleet
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.snapshot import build_snapshot
 from scaling.fleet.ports import FleetConfig
 from scaling.model.forecasts import Forecasts
+from scaling.runtime.announced import fleet_inbox
+from scaling.runtime.answers import MessageCache
 from scaling.runtime.board import StoredBoard
 from scaling.runtime.clock import Clock
 from scaling.runtime.cluster import ManagedCluster
@@ -30,6 +33,8 @@ _FORECASTS_KEPT_FOR = timedelta(minutes=5)
 class ManagedFleet:
     name: str
     settings: Fleet
+    configuration: Configuration
+    region_of: Callable[[str], str | None]
     # By name, each of its clusters' own configuration. It needs no word from the cluster.
     clusters: Callable[[], Mapping[str, ClusterConfig]]
     # The inboxes that keep a connection from step to step. They are made for the first, since a cycle needs none.
@@ -37,6 +42,7 @@ class ManagedFleet:
     storage: Storage
     clock: Clock
     assignment_cache: AssignmentCache = field(default_factory=dict)
+    message_cache: MessageCache = field(default_factory=MessageCache)
     _connected: Sequence[Inbox] | None = None
     _forecasts: dict[str, tuple[datetime, Forecasts]] = field(default_factory=dict)
 
@@ -51,7 +57,9 @@ class ManagedFleet:
         """For one step, under its lease."""
         if self._connected is None:
             self._connected = self.connect_inboxes()
-        return [*self._connected]
+        catalog = self.clusters()[self.settings.home].catalog
+        messages = fleet_inbox(self.storage, self.configuration, self.name, catalog, self.message_cache, self.region_of)
+        return [messages, *self._connected]
 
     def forecasts(self, cluster: str) -> Forecasts:
         """What the cluster has stored. While that cannot be read, jobs are priced on the last reading, or on none."""

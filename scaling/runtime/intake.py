@@ -1,22 +1,23 @@
 """Submitters' messages: stored, or kept with the reason why not."""
 
 import logging
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from catalog.errors import InputError
-from scaling.config.fields import suggestion
 from scaling.model.records import Closure
+from scaling.runtime.addressing import Address, addresses_of
 from scaling.runtime.answers import refuse
 from scaling.runtime.app import App
 from scaling.runtime.published import NoConfigurationError
 from scaling.runtime.telemetry import report_rejection
-from scaling.runtime.wakeups import request_cycle
+from scaling.runtime.wakeups import request_cycle, request_step
 from scaling.store import names
 from scaling.store.job_log import JobLog
 from scaling.store.ports import RefusedRowError, StorageError
 from scaling.store.rejected import Rejected, Rejection
 from scaling.workloads.queue.fold import attempts
-from scaling.workloads.queue.messages import Message, parent_of, parse_message, without_foreign_values
+from scaling.workloads.queue.messages import Message, parent_of, parse_message, sender_of, without_foreign_values
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +30,16 @@ def receive_job_message(app: App, body: bytes, inserted_at: datetime | None = No
     try:
         as_sent = parse_message(body)
     except InputError as error:
+        if sender := sender_of(body):
+            refuse(app.storage.blobs, sender, str(error), app.clock.now())
         _reject(app, names.JOBS_QUEUE, body, str(error))
         return
     inserted_at = inserted_at or app.clock.now()
     message = as_sent.dated(inserted_at)
     try:
-        _store(app, message, body, now=_heard_at(app, inserted_at))
+        now = _heard_at(app, inserted_at)
+        for address in addresses_of(app, message, now):
+            _store(app, address, body, now)
     except (InputError, RefusedRowError) as error:
         refuse(app.storage.blobs, message, str(error), app.clock.now())
         _reject(app, names.JOBS_QUEUE, body, str(error))
@@ -69,9 +74,8 @@ def _heard_at(app: App, inserted_at: datetime) -> datetime:
     return max(now, inserted_at)
 
 
-def _store(app: App, message: Message, body: bytes, now: datetime) -> None:
-    cluster = _checked_cluster(app, message)
-    log = JobLog(app.storage.tables, cluster)
+def _store(app: App, address: Address, body: bytes, now: datetime) -> None:
+    log, message = JobLog(app.storage.tables, address.log), address.message
     closure = _closure_of(log, message)
     if closure and closure.is_exact and message.at and message.at < closure.until:
         if not message.is_an_end:
@@ -83,9 +87,24 @@ def _store(app: App, message: Message, body: bytes, now: datetime) -> None:
     log.add(message.job_id, message.text(), essence=message.identity(), now=now, after=closure)
     if message.event == "submitted":
         _reject_rivals(app, log, message)
-    # A start or an end calls for no new node, so it can wait for the timer where every tick brings a cycle.
-    if message.event == "submitted" or app.cluster(cluster).policy.service_frequency:
-        request_cycle(app, cluster)
+    _wake(app, address)
+
+
+def _wake(app: App, address: Address) -> None:
+    """A start or an end calls for no new node, so it can wait for the timer where every tick brings a cycle."""
+    message, fleet = address.message, app.configuration().fleets.get(address.log)
+    clusters: Sequence[str] = [address.log]
+    if fleet:
+        if message.event == "submitted":
+            request_step(app, address.log)
+        # The step wakes the cluster that it gives a job to. The attempt after a move within a cluster needs no step.
+        if message.event == "submitted" and not (message.starting_in or message.first_submitted_at):
+            return
+        named = message.starting_in or message.cluster
+        clusters = [named] if named else fleet.clusters
+    for cluster in clusters:
+        if message.event == "submitted" or app.cluster(cluster).policy.service_frequency:
+            request_cycle(app, cluster)
 
 
 def _reject_rivals(app: App, log: JobLog, message: Message) -> None:
@@ -108,19 +127,6 @@ def _closure_of(log: JobLog, message: Message) -> Closure | None:
     if closure is None and parent and message.event != "submitted" and (theirs := log.closure(parent[0])):
         return theirs if theirs.copies > 1 and parent[1] <= theirs.copies else None
     return closure
-
-
-def _checked_cluster(app: App, message: Message) -> str:
-    name = app.configuration().cluster_named(message.cluster)
-    if message.event == "submitted":
-        cluster = app.cluster(name)
-        if message.vm_size:
-            cluster.config.catalog.require(message.vm_size)
-        if message.group and message.group not in cluster.policy.groups:
-            raise InputError(
-                f"group: {name} has no {message.group}{suggestion(message.group, list(cluster.policy.groups))}"
-            )
-    return name
 
 
 def _reject(app: App, queue: str, body: bytes, reason: str) -> None:

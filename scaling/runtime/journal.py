@@ -92,6 +92,8 @@ class StoredJournal:
 
     def ports(self, membership: "Membership | None" = None) -> Ports:
         cluster = self.cluster
+        if membership:
+            self._announced.join(membership.fleet.name, membership.fleet.settings, membership.fleet.region_of)
         return Ports(
             aks=cluster.aks,
             spot=cluster.aks if isinstance(cluster.aks, SpotApi) else None,
@@ -113,7 +115,7 @@ class StoredJournal:
         """A job's messages are closed only after its run is stored."""
         state, backlog, learning = self.state, self.state.backlog, self.cluster.learning
         ended = (*backlog.runs, *snapshot.ended)
-        if ended or self._announced.has_any_to_close(workloads):
+        if ended or self._announced.has_any_to_close(workloads, snapshot.now):
             self._lease.confirm()
         forecasts, self._held_cursors = None, None
         with backlog.trying(_RUNS):

@@ -1,6 +1,6 @@
 """Submitters' messages, one row each, so that neither their order nor their repetition matters.
 
-A job's rows stay in the cluster's partition while it matters. Closing it leaves a tombstone in another, so a
+A job's rows stay in its cluster's or fleet's partition while it matters. Closing it leaves a tombstone in another, so a
 cycle reads live jobs only. A message that comes after that is stored with the tombstone's figures, in a *late* row.
 
 That partition is divided into 256 buckets by the first two digits of a row's key. Every write gives its bucket a new
@@ -8,8 +8,9 @@ version, so a process that has read the jobs before reads the versions, and then
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import groupby, islice
 from uuid import uuid4
@@ -40,10 +41,14 @@ JobCache = dict[str, _Bucket]
 
 
 class JobLog:
-    def __init__(self, tables: Tables, cluster: str, cache: JobCache | None = None) -> None:
-        """A `cache` may be read through only under the cluster's lease."""
-        self._tables, self._live, self._tombstones = tables, cluster, f"{cluster}|{_CLOSED}"
-        self._versions, self._cache = f"{cluster}|versions", {} if cache is None else cache
+    def __init__(self, tables: Tables, owner: str, cache: JobCache | None = None, *, is_shared: bool = False) -> None:
+        """`owner` is a cluster or a fleet. A `cache` may be read through only under a lease.
+
+        A fleet's log `is_shared`: its step and its clusters each read and change it under a lease of their own.
+        """
+        self._tables, self._live, self._tombstones = tables, owner, f"{owner}|{_CLOSED}"
+        self._versions, self._cache = f"{owner}|versions", {} if cache is None else cache
+        self._is_shared = is_shared
         self._keys: dict[str, list[str]] = {}
 
     def is_closed(self, job_id: str) -> bool:
@@ -68,6 +73,11 @@ class JobLog:
         rows = self._tables.scan(JOBS_TABLE, self._live, f"{digest(job_id)}|", f"{digest(job_id)}|~")
         return _job_file(job_id, list(map(checked, rows)))
 
+    def all_known_of(self, job_id: str) -> JobFile:
+        """With its closure, even if its rows have gone."""
+        file = self.file_of(job_id)
+        return file if file.closure else replace(file, closure=self.closure(job_id))
+
     def read(self, *, afresh: bool = False) -> list[JobFile]:
         # The versions are read first, so a row that comes meanwhile makes its bucket look changed next time.
         rows = map(checked, self._tables.scan(JOBS_TABLE, self._versions))
@@ -80,11 +90,12 @@ class JobLog:
         return [file for bucket in buckets for file in bucket.files]
 
     def close(self, closures: Mapping[str, Closure]) -> None:
-        self._touch(closures)
         columns = {job: _closure_columns(closure) for job, closure in closures.items()}
-        self._tables.merge(JOBS_TABLE, [row(self._tombstones, digest(job), **each) for job, each in columns.items()])
+        tombstones = [row(self._tombstones, digest(job), **each) for job, each in columns.items()]
         marks = [row(self._live, _closing_key(job), job_id=job, **each) for job, each in columns.items()]
-        self._tables.merge(JOBS_TABLE, marks)
+        with self._changing(closures):
+            self._tables.merge(JOBS_TABLE, tombstones)
+            self._tables.merge(JOBS_TABLE, marks)
 
     def forget(self, job_ids: Sequence[str]) -> None:
         """Deletes the rows that the last `read` found. The closing marks go last, or a crash could revive a job."""
@@ -94,14 +105,14 @@ class JobLog:
         # A late row that has come since may begin a new attempt, and needs no mark.
         unread = [key for job_id in closed for key in fresh.get(job_id, ()) if not key.endswith(_LATE)]
         keys = list(dict.fromkeys([*unread, *(key for job_id in job_ids for key in self._keys.get(job_id, ()))]))
-        self._touch(job_ids)
-        self._tables.delete(JOBS_TABLE, self._live, [key for key in keys if not key.endswith(_CLOSED)])
-        self._tables.delete(JOBS_TABLE, self._live, [key for key in keys if key.endswith(_CLOSED)])
+        with self._changing(job_ids):
+            self._tables.delete(JOBS_TABLE, self._live, [key for key in keys if not key.endswith(_CLOSED)])
+            self._tables.delete(JOBS_TABLE, self._live, [key for key in keys if key.endswith(_CLOSED)])
 
     def drop(self, messages: Mapping[str, Sequence[HeardMessage]]) -> None:
         """Deletes some of the messages of jobs that are still live. They are given by job id."""
-        self._touch(messages)
-        self._tables.delete(JOBS_TABLE, self._live, [each.key for of_job in messages.values() for each in of_job])
+        with self._changing(messages):
+            self._tables.delete(JOBS_TABLE, self._live, [each.key for of_job in messages.values() for each in of_job])
 
     def prune(self, before: datetime) -> Iterator[None]:
         """Deletes the older tombstones, a page at each step.
@@ -117,8 +128,15 @@ class JobLog:
                 self._tables.delete(JOBS_TABLE, self._tombstones, old)
                 yield
 
+    @contextmanager
+    def _changing(self, job_ids: Collection[str]) -> Iterator[None]:
+        """The version changes before the write, which a crash could follow, and again if others may read meanwhile."""
+        self._touch(job_ids)
+        yield
+        if self._is_shared:
+            self._touch(job_ids)
+
     def _touch(self, job_ids: Iterable[str]) -> None:
-        """A cycle does this before its own write, which a crash could follow: no other cycle reads in between."""
         version = uuid4().hex
         # A row has a column for each of 16 buckets, since an entity may have only 252.
         rows = [row(self._versions, name[0], **{f"v{name[1]}": version}) for name in sorted(_buckets_of(job_ids))]
@@ -155,12 +173,25 @@ def _columns(versions: Row) -> list[str]:
 
 
 def _closure_columns(closure: Closure) -> dict[str, object]:
-    return {"closed_at": closure.at, "until": closure.until, "is_exact": closure.is_exact, "copies": closure.copies}
+    return {
+        "closed_at": closure.at,
+        "until": closure.until,
+        "is_exact": closure.is_exact,
+        "copies": closure.copies,
+        # A merge leaves a column as it was for `None`.
+        "cluster": closure.cluster or "",
+    }
 
 
 def _closure(stored: Row) -> Closure:
     whole = with_whole_closure(stored)
-    return Closure(at=whole["closed_at"], until=whole["until"], is_exact=whole["is_exact"], copies=whole["copies"])
+    return Closure(
+        at=whole["closed_at"],
+        until=whole["until"],
+        is_exact=whole["is_exact"],
+        copies=whole["copies"],
+        cluster=whole.get("cluster") or None,
+    )
 
 
 def _job_file(job_id: str, rows: list[Row]) -> JobFile:

@@ -88,6 +88,12 @@ class Workloads:
         pods = {job: self._pods_of(job) for job in ({job.id for job in queue.jobs} | running) - waiting}
         return {job: count for job, count in pods.items() if count}
 
+    def may_have_live_pods(self, job_id: str) -> bool:
+        """For an announced job."""
+        if KUBERNETES in self.reports:
+            return job_id in self.reports[KUBERNETES].announced_alive
+        return KUBERNETES in self.failures
+
     def alive_in(self, pool: str) -> set[str]:
         """The pool's nodes that a scheduler finds ready, or that a submitter says a job is running on."""
         return {

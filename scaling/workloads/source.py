@@ -70,6 +70,8 @@ class Report:
     runs: tuple[JobRun, ...] = ()
     # By the id of a job that a message announced: how many of its pods have been seen, in whatever phase.
     announced: Mapping[str, int] = field(default_factory=dict)
+    # Those of them with a pod that has not ended, or is yet to be made.
+    announced_alive: frozenset[str] = frozenset()
     # Why no node may be removed although the reading is whole, such as a scheduler that cannot drain.
     forbids_removal: str | None = None
     notes: tuple[Note, ...] = ()

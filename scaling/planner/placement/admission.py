@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from scaling.model.decision import ActionKind, Note, SchedulingResult, SchedulingStatus
-from scaling.model.jobs import Job, Shape
+from scaling.model.jobs import POD_SOURCE, Job, Shape
 from scaling.model.placement import HELD, Destination, LastWord, Word
 from scaling.model.reasons import ReasonCode
 from scaling.planner.allowance import Allowances
@@ -154,6 +154,8 @@ class _Steering:
         """Whether Poolcast will get the job no node, although without the hold it might have one."""
         if job.team in self._context.snapshot.spent_teams:
             return False
+        if job.held_back and job.source != POD_SOURCE:
+            return False  # no scheduler would keep it back in Poolcast's place
         if not result.status.is_stuck:
             return ReasonCode.ALREADY_RUNNING in result.codes
         if result.status is SchedulingStatus.IMPOSSIBLE:

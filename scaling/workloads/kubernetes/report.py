@@ -62,6 +62,8 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
     demand.gather(spoken_for=pods_spoken_for(inventory, answers) | kueue.spoken_for)
     runs, of_runs = ended_runs(inventory, memory, identity_label)
     announced, of_announced = announced_pods(inventory, memory)
+    foreseen = demand.foreseen + kueue.foreseen + foreseen_pods(inventory, answers)
+    alive = [pod.announced_as for pod in inventory.pods if pod.announced_as and not pod.finished] if announced else []
     of_pods = (*steerable.waiting(demand.jobs), *stand_ins(inventory, pod_jobs))
     steered: dict[str, Job | RunningJob] = {job.id: job for job in of_pods if job.steering}
     steered |= {job.id: job for job in marked if job.steering}
@@ -76,7 +78,8 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
         lists_every_node=True,
         daemons=tuple(shapes.of(daemon)[0] for daemon in inventory.daemons),
         runs=tuple(runs),
-        announced=dict(Counter(announced) + demand.foreseen + kueue.foreseen + foreseen_pods(inventory, answers)),
+        announced=dict(Counter(announced) + foreseen),
+        announced_alive=frozenset(foreseen).union(alive),
         notes=(
             *demand.notes,
             *kueue.notes,

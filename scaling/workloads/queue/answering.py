@@ -1,6 +1,6 @@
 """Writes the answers of one cycle. Each write is a compare-and-swap on what that cycle read."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Protocol
@@ -44,8 +44,13 @@ class Answering:
         report: Report,
         cordons: Callable[[], Mapping[str, CordonState]],
         now: datetime,
+        why_barred: Callable[[Story], str | None] = lambda _: None,
     ) -> None:
-        """`stories` are those with a reply key. `report` was made of them and of `answers`, at `now`."""
+        """`stories` are those with a reply key. `report` was made of them and of `answers`, at `now`.
+
+        `why_barred` says why a fleet's job must not start in the board's cluster, whatever has been decided.
+        """
+        self._why_barred = why_barred
         self._board, self._stories, self._cordons, self._read_at = board, stories, cordons, now
         self._answers = dict(answers)
         self._standings = Standings(self._answers, now)
@@ -70,7 +75,9 @@ class Answering:
             else:
                 verdict: Verdict = "move" if action.kind is ActionKind.MOVE else "start"
                 answer = self._go(story, verdict, action.reason, action.placement.destination, now)
-            if not self._is_said_already(story, answer) and not self._write(key, answer, still_ours):
+            if why := self._why_withheld(story, answer):
+                refused[job_id] = f"it {why}"
+            elif not self._is_said_already(story, answer) and not self._write(key, answer, still_ours):
                 refused[job_id] = "its answer has changed since the plan"
         return refused
 
@@ -79,7 +86,7 @@ class Answering:
         told = []
         for key, story in list(self._steered()):
             answer = self._go(story, "start", "let through unsteered, since this is a dry run", None, now)
-            if self._write(key, answer, still_ours):
+            if not self._why_withheld(story, answer) and self._write(key, answer, still_ours):
                 told.append(story.job_id)
         return told
 
@@ -89,6 +96,8 @@ class Answering:
             steering = self._waiting[story.job_id].steering
             if steering and steering.admitted_to and self._standings.answer_to(story) is None:
                 answer = self._go(story, "start", "its room was kept for its move", steering.admitted_to, now)
+                if why := self._why_withheld(story, answer):
+                    answer = self._hold(story, why, None, now)
                 self._write(key, answer, still_ours)
 
     def renew_holds(self, decision: Decision, still_ours: Callable[[], None]) -> None:
@@ -98,7 +107,7 @@ class Answering:
             answer = self._standings.answer_to(story)
             if answer is None or answer.expires_at is None:
                 due[key] = wait_ends_at(story.latest_start, story.reply_keys[key]), story
-            elif answer.expires_at - decision.at < _RENEW_WITHIN:
+            elif answer.expires_at - decision.at < _RENEW_WITHIN or answer.cluster != self._fallback_of(story):
                 due[key] = answer.expires_at, story
         if not due:
             return
@@ -109,6 +118,42 @@ class Answering:
             result = results.get(story.job_id)
             reason, until = (result.reason, result.until) if result else ("no node is ready for it yet", None)
             self._write(key, self._hold(story, reason, until, decision.at), still_ours)
+
+    def hand_over(
+        self,
+        story: Story,
+        cluster: str | None,
+        reason: str,
+        now: datetime,
+        still_ours: Callable[[], None],
+        *,
+        may_start: bool = True,
+    ) -> bool:
+        """Gives a fleet's job to a cluster, or to none. False unless the job is sure not to start where it was."""
+        key = self._standings.key_of(story)
+        if key is None or not self._standings.is_surely_held(story):
+            return False
+        # A cluster that has yet to read the latest key could still say `start` under an earlier one.
+        others = [other for other in story.reply_keys if other and other != key and self._has_a_hold(other, story)]
+        if not all(self._write(other, self._refusal(story, other, now), still_ours) for other in others):
+            return False
+        where = {"given_to": cluster, "cluster": cluster if may_start else None}
+        return self._write(key, self._hold(story, reason, None, now).model_copy(update=where), still_ours)
+
+    def hold_unplaced(self, jobs: Iterable[tuple[Story, str]], now: datetime, still_ours: Callable[[], None]) -> None:
+        """Tells a fleet's jobs why they have no cluster. Those whose holds still name one come first."""
+        naming_one, uninformed = [], []
+        for story, why in jobs:
+            answer, reason = self._standings.answer_to(story), cut(why, _MAX_REASON_CHARACTERS)
+            if answer and answer.given_to:
+                naming_one.append((story, reason))
+            elif (
+                not (answer and answer.expires_at) or answer.reason != reason or answer.expires_at - now < _RENEW_WITHIN
+            ):
+                uninformed.append((answer.at if answer else story.last_heard_at, story, reason))
+        uninformed.sort(key=lambda each: each[0])
+        for story, reason in [*naming_one, *(each[1:] for each in uninformed)][:_MOST_WRITES]:
+            self.hand_over(story, None, reason, now, still_ours)
 
     def end_other_waits(self, backlog: Callable[[], int], still_ours: Callable[[], None]) -> None:
         """Gives a last word to each submitter that may be waiting, although no action will ever name its job."""
@@ -124,16 +169,40 @@ class Answering:
             if not story.is_over and now - max(story.reply_keys.values(), default=now) < _OVERTAKING_TIME:
                 continue
             for key in sorted(story.all_reply_keys):
-                stored = self._answers.get(key)
-                earlier = stored.answer if stored else None
-                if stored and not (earlier and earlier.verdict == "hold" and earlier.job_id == story.job_id):
+                if key in self._answers and not self._has_a_hold(key, story):
                     continue
                 job = self._waiting.get(story.job_id)
                 if key not in waiting:
-                    yield key, self._answer(story, "refused", _why_refused(story, key), now)
+                    yield key, self._refusal(story, key, now)
                 elif waiting[key] is story and job and job.steering is None:
-                    reason = "let through unsteered, since Poolcast can no longer be sure that it has not started"
-                    yield key, self._go(story, "start", reason, None, now)
+                    yield from self._to_job_in_doubt(key, story, now)
+
+    def _to_job_in_doubt(self, key: str, story: Story, now: datetime) -> Iterator[tuple[str, Answer]]:
+        """Its wait may have ended by itself."""
+        if story.is_in_a_fleet and story.reported_in:
+            return  # its submitter has gone ahead, and reads no more
+        why_barred, earlier = self._why_barred(story), self._standings.answer_to(story)
+        if why_barred is None:
+            reason = "let through unsteered, since Poolcast can no longer be sure that it has not started"
+            yield key, self._go(story, "start", reason, None, now)
+        elif earlier and earlier.cluster:
+            yield key, self._hold(story, why_barred, None, now).model_copy(update={"taken_back_at": now})
+
+    def _has_a_hold(self, key: str, story: Story) -> bool:
+        answer = self._answers[key].answer if key in self._answers else None
+        return answer is not None and answer.verdict == "hold" and answer.job_id == story.job_id
+
+    def _why_withheld(self, story: Story, answer: Answer) -> str | None:
+        """A job that is barred from this cluster may be held, or moved out of it, and keeps a `start` that it has."""
+        earlier = self._standings.answer_to(story)
+        has_it_already = earlier is not None and earlier.verdict == answer.verdict == "start"
+        if answer.verdict == "hold" or answer.leaves_its_cluster or has_it_already:
+            return None
+        return self._why_barred(story)
+
+    def _fallback_of(self, story: Story) -> str | None:
+        """Where a held job may start if its hold runs out."""
+        return None if self._why_barred(story) else self._board.cluster
 
     def _steered(self) -> Iterator[tuple[str, Story]]:
         """The waiting jobs that are held or admitted, each with its key."""
@@ -155,7 +224,19 @@ class Answering:
         if earlier:
             taken_back_at = earlier.taken_back_at if earlier.verdict == "hold" else now
         times = {"until": until, "expires_at": expires_at, "taken_back_at": taken_back_at}
-        return self._answer(story, "hold", reason, now).model_copy(update=times)
+        return self._answer(story, "hold", reason, now).model_copy(
+            update={**times, "cluster": self._fallback_of(story)}
+        )
+
+    def _refusal(self, story: Story, key: str, now: datetime) -> Answer:
+        refusal = self._answer(story, "refused", _why_refused(story, key), now)
+        if not story.is_in_a_fleet:
+            return refusal
+        # A job that may have run stays its cluster's, which must record the run.
+        earlier = self._standings.answer_to(story) if key == self._standings.key_of(story) else None
+        may_have_run = story.started_at or self._standings.taken_back_at(story)
+        given_to = earlier.given_to if earlier and may_have_run else None
+        return refusal.model_copy(update={"cluster": None, "given_to": given_to})
 
     def _go(
         self, story: Story, verdict: Verdict, reason: str, destination: Destination | None, now: datetime
@@ -167,8 +248,9 @@ class Answering:
         return answer.model_copy(update={"avoid_nodes": deleting, "expires_at": expires_at})
 
     def _answer(self, story: Story, verdict: Verdict, reason: str, now: datetime) -> Answer:
-        reason = cut(reason, _MAX_REASON_CHARACTERS)
-        return Answer(job_id=story.job_id, cluster=self._board.cluster, verdict=verdict, reason=reason, at=now)
+        cluster, reason = self._board.cluster, cut(reason, _MAX_REASON_CHARACTERS)
+        given_to = cluster if story.is_in_a_fleet else None
+        return Answer(job_id=story.job_id, cluster=cluster, given_to=given_to, verdict=verdict, reason=reason, at=now)
 
     def _is_said_already(self, story: Story, answer: Answer) -> bool:
         earlier, times = self._standings.answer_to(story), {"at", "expires_at"}

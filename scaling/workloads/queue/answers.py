@@ -4,7 +4,8 @@ Such a submitter makes up a random `reply_key` for each attempt, and its answer 
 read the container's blobs but not list them, so each can find only its own.
 
 A hold is good until its `expires_at`, and the app renews it. So a submitter is never stranded by an app that has
-stopped, and the app knows until when a held job cannot be running.
+stopped, and the app knows until when a held job cannot be running. A fleet's job may then start only in the cluster
+that its hold names, so while it has no such hold, its wait does not end.
 """
 
 from datetime import datetime, timedelta
@@ -52,6 +53,9 @@ class Answer(BaseModel):
     expires_at: AwareDatetime | None = None
     # When a `start` was last replaced by a hold. The submitter may have acted on it by then.
     taken_back_at: AwareDatetime | None = None
+    # Of a fleet's job: the cluster that has it. It differs from `cluster` in a move to another, and in a hold for a job
+    # that may not start there.
+    given_to: str | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> Self | None:
@@ -66,6 +70,10 @@ class Answer(BaseModel):
             return None
         return Destination(priority=self.priority, vm_size=self.vm_size, pools=self.pools)
 
+    @property
+    def leaves_its_cluster(self) -> bool:
+        return self.verdict == "move" and self.given_to not in (None, self.cluster)
+
     def sending_to(self, destination: Destination | None) -> Self:
         if destination is None:
             return self
@@ -76,6 +84,7 @@ class Answer(BaseModel):
             node_selector[taint.key] = taint.value
             tolerations.append({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect})
         where = {"priority": destination.priority, "vm_size": destination.vm_size, "pools": destination.pools}
+        where["cluster"] = destination.cluster or self.cluster
         return self.model_copy(update={**where, "node_selector": node_selector, "tolerations": tuple(tolerations)})
 
 

@@ -54,6 +54,8 @@ class Story:
     started_at: datetime | None = None
     # Every node that was ever named: a gang's members may each report their own.
     node_names: set[str] = field(default_factory=set)
+    # The cluster in which its submitter has said that it starts.
+    reported_in: str | None = None
     ending: Ending | None = None
     ended_at: datetime | None = None
     # A message must be later than this to begin another attempt, and whether that is the time of a real end.
@@ -70,6 +72,17 @@ class Story:
     @property
     def is_over(self) -> bool:
         return self.ending is not None or self.closure is not None
+
+    @property
+    def is_left_to_its_pods(self) -> bool:
+        """It was closed because they had appeared, and no end has been reported since."""
+        if self.closure is None or self.closure.is_exact or not self.entries:
+            return False
+        return not any(entry.message.is_an_end for entry in self.entries)
+
+    @property
+    def is_in_a_fleet(self) -> bool:
+        return self.submission is not None and self.submission.fleet is not None
 
     @property
     def latest_start(self) -> datetime:
@@ -97,9 +110,11 @@ class Story:
             self.until = max(self.until, entry.order)
         if message.event == "submitted":
             self._take_submission(message, at)
+            self.reported_in = message.starting_in or self.reported_in
         elif not is_after_closure:
             self.started_at = self.started_at or at
             self.node_names.update(message.node_names)
+            self.reported_in = message.cluster or self.reported_in
 
     def is_retried_by(self, entry: _Entry) -> bool:
         message = entry.message

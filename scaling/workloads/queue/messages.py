@@ -226,6 +226,17 @@ def parse_message(body: bytes) -> Message:
     return Message.checked(_usable_fields(fields))
 
 
+def sender_of(body: bytes) -> Message | None:
+    """Of a message that cannot be used: enough to tell its submitter so, who might otherwise wait for ever."""
+    try:
+        fields = _parse_body(body)
+        if not isinstance(fields, dict):
+            return None
+        return Message.checked({name: fields.get(name) for name in ("event", "job_id", "reply_key")})
+    except InputError:
+        return None
+
+
 def without_foreign_values(body: bytes) -> str | None:
     """The message as JSON that is safe to show, or `None` if it is no JSON object.
 

@@ -89,6 +89,10 @@ class Reading:
         }
         return Report(jobs=tuple(self._jobs), nodes=nodes, runs=tuple(self._runs), notes=tuple(self._notes))
 
+    def job_of(self, story: Story) -> Job:
+        """What any attempt asks for, whether or not it is in the report."""
+        return self._job(story, story, 1, JobLocation.WAITING)
+
     def _read(self, story: Story) -> bool:
         """Says whether the rows of the attempt and of its copies can go."""
         for each in (story, *story.copies):
@@ -237,6 +241,8 @@ class Reading:
             return replace(running, steering=Steering(admitted_to=answer.destination), grace_s=story.submission.grace_s)
         if answer.expires_at and answer.expires_at <= self._now:
             return replace(running, immovable_because="its submitter has not acted on an earlier move")
+        if answer.leaves_its_cluster:
+            return running  # the other cluster keeps the room
         steering = Steering(admitted_to=answer.destination)
         self._jobs.append(
             replace(job, id=job.id + NEXT_ATTEMPT, work_id=job.id, location=JobLocation.WAITING, steering=steering)

@@ -8,10 +8,10 @@ from typing import Protocol
 from catalog.sizes import Catalog
 from scaling.config.clusters import QueueSettings
 from scaling.model.decision import Action, Decision, Note
-from scaling.model.jobs import JobLocation
+from scaling.model.jobs import Job, JobLocation
 from scaling.model.nodes import CordonState
 from scaling.model.reasons import ReasonCode
-from scaling.model.records import Closure, HeardMessage, JobFile
+from scaling.model.records import JobFile
 from scaling.workloads.queue.answering import AnswerBoard, Answering
 from scaling.workloads.queue.fold import Story, fold
 from scaling.workloads.queue.loss_memory import LossMemory
@@ -19,7 +19,11 @@ from scaling.workloads.queue.messages import Message
 from scaling.workloads.queue.reading import SOURCE_NAME, Reading
 from scaling.workloads.queue.shapes import Shapes
 from scaling.workloads.queue.standing import Standings, StoredAnswer
+from scaling.workloads.queue.upkeep import Upkeep, with_their_keys
+from scaling.workloads.queue.whereabouts import Share
 from scaling.workloads.source import Report, SourceError, SourceMemory
+
+ShareOf = Callable[[Sequence[Story], Mapping[str, StoredAnswer], datetime], Share]
 
 
 class JobFiles(Protocol):
@@ -43,10 +47,13 @@ class QueueSource:
         cordons: Callable[[], Mapping[str, CordonState]] = dict,
         board: AnswerBoard | None = None,
         default_wait: Callable[[Message], timedelta] = lambda _: timedelta(0),
+        share: ShareOf | None = None,
+        why_barred: Callable[[Story], str | None] = lambda _: None,
     ) -> None:
         """`backlog` counts the messages that are yet to be stored. `cordons` gives that of each machine of ours.
 
         `default_wait` is the longest that the configuration lets a job wait which says nothing of that itself.
+        Over a fleet's log, `share` picks the jobs to report, and `why_barred` is as in `Answering`.
         """
         self._settings, self._shapes, self._beside_kubernetes = settings, Shapes(settings, catalog), beside_kubernetes
         self._files, self._backlog, self._cordons = files, backlog, cordons
@@ -54,43 +61,43 @@ class QueueSource:
         # Set if the last reading found a submitter that waits for an answer.
         self._answering: Answering | None = None
         self._planned_for: set[tuple[str, JobLocation]] = set()
-        self.to_close: dict[str, Closure] = {}
-        self.to_forget: list[str] = []
-        self.to_drop: dict[str, list[HeardMessage]] = {}
-        # The reply keys of `to_forget`.
-        self.answers_to_forget: set[str] = set()
+        self._share_of, self._why_barred = share, why_barred
+        # These three are of the last reading.
+        self._reading: Reading | None = None
+        self.share: Share | None = None
+        self.upkeep = Upkeep()
 
     def read(self, memory: SourceMemory, now: datetime) -> Report:
         losses = LossMemory(memory, now)
         deleted = losses.follow_deletions(self._cordons())
         stories, answers, problems = self._fetch(now)
-        reading = self._read(stories, answers, now, deleted)
+        reading, share = self._read(stories, answers, now, deleted)
         # As in `in_use`, the queue is looked at before the table.
         if reading.has_put_off_an_expiry and not self._backlog():
             stories, answers, problems = self._fetch(now)
-            reading = self._read(stories, answers, now, deleted, is_complete=True)
+            reading, share = self._read(stories, answers, now, deleted, is_complete=True)
         report = reading.report()
-        asking = [story for story in stories if story.all_reply_keys]
+        self._reading, self.share, self.upkeep = reading, share, _upkeep_after(reading, stories, share)
+        asking = [story for story in (share.stories if share else stories) if story.all_reply_keys]
         self._answering = None
         if self._board and asking and answers is not None:
-            self._answering = Answering(self._board, asking, answers, report, self._cordons, now)
-        forgotten = set(reading.to_forget)
-        self.answers_to_forget = {key for each in asking if each.job_id in forgotten for key in each.all_reply_keys}
-        self.answers_to_forget -= {
-            key for each in asking if each.job_id not in forgotten for key in each.all_reply_keys
-        }
-        self.to_close, self.to_forget, self.to_drop = reading.to_close, reading.to_forget, reading.to_drop
+            self._answering = Answering(self._board, asking, answers, report, self._cordons, now, self._why_barred)
         self._planned_for = {(job.id, job.location) for job in report.jobs}
         running = {job.id for node in report.nodes.values() for job in node.occupancy.running}
         alarms = losses.alarms(reading.losses, live_jobs=running | {job.id for job in report.jobs})
         return replace(report, notes=(*report.notes, *alarms, *problems), memory=losses.memory())
+
+    def job_of(self, story: Story) -> Job:
+        assert self._reading, "a story comes from a reading"
+        return self._reading.job_of(story)
 
     def in_use(self, nodes: Collection[str], now: datetime) -> Mapping[str, str]:
         # In this order, a message is always in one place or the other when we look.
         if self._backlog():
             return dict.fromkeys(nodes, "job messages are waiting to be read")
         stories, answers, _ = self._fetch(now, afresh=True)
-        report = self._read(stories, answers, now, {}).report()
+        reading, _ = self._read(stories, answers, now, {})
+        report = reading.report()
         for job in report.jobs:
             cannot_have_started = job.is_held and job.location is JobLocation.WAITING
             if (job.id, job.location) not in self._planned_for and not cannot_have_started:
@@ -134,6 +141,8 @@ class QueueSource:
         try:
             return stories, self._board.read(keys), []
         except SourceError as error:
+            if self._share_of:
+                raise  # only the answers say in which cluster a fleet's job is
             text = f"cannot answer the submitters that wait, so their jobs are not steered: {error}"
             return stories, None, [Note(self.name, text, ReasonCode.HELD_TOO_LONG)]
 
@@ -145,9 +154,10 @@ class QueueSource:
         deleted: Mapping[str, datetime],
         *,
         is_complete: bool = False,
-    ) -> Reading:
-        return Reading(
-            stories,
+    ) -> tuple[Reading, Share | None]:
+        share = self._share_of(stories, answers or {}, now) if self._share_of else None
+        reading = Reading(
+            share.stories if share else stories,
             self._settings,
             self._shapes,
             now,
@@ -157,3 +167,11 @@ class QueueSource:
             standings=Standings(answers, now),
             default_wait=self._default_wait,
         )
+        return reading, share
+
+
+def _upkeep_after(reading: Reading, stories: Sequence[Story], share: Share | None) -> Upkeep:
+    to_close, to_forget = reading.to_close, reading.to_forget
+    if share:
+        to_close, to_forget = share.closable(to_close), list(filter(share.may_forget, to_forget))
+    return Upkeep(to_close=to_close, to_drop=reading.to_drop, to_forget=with_their_keys(to_forget, stories))

@@ -11,7 +11,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from scaling.model.placement import HELD, Steering
 from scaling.workloads.queue.answers import Answer, wait_ends_at
@@ -20,6 +20,7 @@ from scaling.workloads.queue.messages import CLOCK_SKEW
 
 # A hold counts as over this long before it expires, since the submitter's clock may be fast and a deletion takes time.
 _EXPIRY_MARGIN = 2 * CLOCK_SKEW
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,27 +75,45 @@ class Standings:
             return Standing(steering=steering, free_since=free_since, kept_until=answer.at, is_told_to_start=True)
         is_unusable = key in self._answers and (answer is None or answer.verdict == "refused")
         # Whoever else has submitted the id, or has done so without a key, may start it without a word.
-        if is_unusable or story.rivals or None in story.reply_keys:
+        # In a fleet a rival has a key, and has nowhere to start until it is told.
+        if is_unusable or (story.rivals and not story.is_in_a_fleet) or None in story.reply_keys:
             return Standing(free_since=asked_at)
         expires_at = self._end_of_wait(key, story)
-        if self._now >= expires_at - _EXPIRY_MARGIN:
+        if self.has_run_out(key, story):
             return Standing(free_since=expires_at, kept_until=expires_at)
-        move = None if answer else self._move_before(story)
+        move = None if answer else self.move_before(story)
         if move:
             return Standing(steering=Steering(admitted_to=move.destination), free_since=None)
-        taken_back_at = answer.taken_back_at if answer else None
-        if taken_back_at and story.last_submitted_at[key] > taken_back_at + CLOCK_SKEW:
-            taken_back_at = None
-        return Standing(steering=HELD, free_since=taken_back_at, kept_until=answer.until if answer else None)
+        return Standing(
+            steering=HELD, free_since=self.taken_back_at(story), kept_until=answer.until if answer else None
+        )
 
-    def _move_before(self, story: Story) -> Answer | None:
-        """The move for which the last attempt was stopped, while its room is kept."""
+    def is_surely_held(self, story: Story) -> bool:
+        """It has not started, and cannot before its answer changes."""
+        if story.is_over or story.started_at:
+            return False
+        standing = self.of_waiting(story)
+        return standing.steering == HELD and standing.free_since is None
+
+    def has_run_out(self, key: str, story: Story) -> bool:
+        """Whether the wait under this key may have ended by itself."""
+        return self._now >= self._end_of_wait(key, story) - _EXPIRY_MARGIN
+
+    def taken_back_at(self, story: Story) -> datetime | None:
+        """When its `start` was taken back, unless its submitter has said since that it waits."""
+        key, answer = self.key_of(story), self.answer_to(story)
+        if key is None or answer is None or answer.taken_back_at is None:
+            return None
+        return None if story.last_submitted_at[key] > answer.taken_back_at + CLOCK_SKEW else answer.taken_back_at
+
+    def move_before(self, story: Story) -> Answer | None:
+        """The move within its cluster for which the last attempt was stopped, while its room is kept."""
         # Another job may take the id of one that has ended, but says nothing of a first submission.
         if story.previous is None or story.submission is None or story.submission.first_submitted_at is None:
             return None
         answer = self.answer_to(story.previous)
         is_good = answer and answer.verdict == "move" and answer.expires_at and self._now < answer.expires_at
-        return answer if is_good else None
+        return answer if answer and is_good and not answer.leaves_its_cluster else None
 
     def _was_told_to_start(self, key: str, story: Story) -> bool:
         answer = self._answer_under(key, story)
@@ -105,10 +124,15 @@ class Standings:
         answer = self._answer_under(key, story)
         if answer and answer.verdict == "refused":
             return False
+        if story.is_in_a_fleet:
+            # Its hold must not be left to run out in one cluster while the latest key is sent to another.
+            return self.has_run_out(key, story)
         return None in story.reply_keys or self._end_of_wait(key, story) <= max(story.reply_keys.values())
 
     def _end_of_wait(self, key: str, story: Story) -> datetime:
         answer = self._answer_under(key, story)
+        if story.is_in_a_fleet and not (answer and answer.cluster):
+            return _NEVER
         if answer and answer.expires_at:
             return answer.expires_at
         return wait_ends_at(story.latest_start, story.reply_keys[key])

@@ -1,6 +1,5 @@
-"""The queue source and its submitters' tickets, with actions made by hand in place of the planner's."""
+"""Holds and admissions, the ends of waits, and answers that cannot be stored."""
 
-import json
 import traceback
 from datetime import timedelta
 
@@ -8,14 +7,11 @@ import pytest
 from azure.core.exceptions import ServiceRequestError
 
 from scaling.client import InputError
-from scaling.controller.state.nodes import Nodes
-from scaling.model.decision import Action, ActionKind, Decision
+from scaling.model.decision import ActionKind
 from scaling.model.jobs import JobLocation
 from scaling.model.nodes import CordonState
-from scaling.model.placement import HELD, INFLEXIBLE, Destination, Flexibility, Placement, Steering
-from scaling.model.pools import Offering, Priority
+from scaling.model.placement import HELD, INFLEXIBLE, Flexibility, Steering
 from scaling.model.reasons import ReasonCode
-from scaling.runtime.announced import AnnouncedJobs
 from scaling.runtime.answers import StoredAnswers, prune_answers, refuse, release_held_jobs
 from scaling.store.names import ANSWERS_CONTAINER
 from scaling.store.ports import LeaseLostError, StorageError
@@ -24,51 +20,13 @@ from scaling.workloads.queue.messages import Message
 from scaling.workloads.source import Report, SourceError
 from tests.builders import NOW
 from tests.rig import CLUSTER, Rig
+from tests.workloads.queue.cycles import A100, HOUR_S, NODE, SPOT, Cycle
 from tests.workloads.queue.submitters import request
-
-A100 = "Standard_NC24ads_A100_v4"
-NODE = "aks-gpu-12345678-vmss000000"
-SPOT = Destination(priority=Priority.SPOT, vm_size=A100, pools=("spot",))
-HOUR_S = 3600
 
 
 @pytest.fixture
 def rig():
     return Rig({"gpu": {"pools": ["gpu"]}})
-
-
-class Cycle:
-    """The source's part in one cycle."""
-
-    def __init__(self, rig, nodes=None):
-        rig._take_in_job_messages()
-        self._rig, self.announced = rig, AnnouncedJobs(rig.app.cluster(CLUSTER), nodes or Nodes())
-        self.source = self.announced.source
-        self.report = self.source.read({}, rig.now)
-        self.jobs = {job.id: job for job in self.report.jobs}
-        self.running = {job.id: job for node in self.report.nodes.values() for job in node.occupancy.running}
-
-    def say(self, kind, job="a", destination=None, until=None, still_ours=lambda: None):
-        placement = Placement(source=QUEUE, jobs=(job,), destination=destination, until=until)
-        action = Action(kind=kind, group="gpu", pool="gpu", offering=Offering(A100), reason="why", placement=placement)
-        return self.source.steer(action, self._rig.now, still_ours)
-
-    def end(self):
-        self.announced.close_ended(Workloads({QUEUE: self.report}), self._rig.now)
-        self.source.tell(Decision(at=self._rig.now), self.report, lambda: None)
-        return self
-
-    def state_of(self, job="a"):
-        return self.jobs[job].steering, self.jobs[job].location
-
-
-def running_and_movable(rig):
-    ticket = request(rig, "a", gpus=1, movable=True, grace_s=120, max_wait_s=HOUR_S)
-    Cycle(rig).say(ActionKind.ADMIT, destination=Destination(priority=Priority.REGULAR))
-    rig.skip(seconds=5)
-    rig.start("a", NODE)
-    rig.skip(hours=2)
-    return ticket
 
 
 def test_what_a_message_allows_reaches_its_job_waiting_and_running(rig):
@@ -233,72 +191,6 @@ def test_a_submitter_that_cannot_read_its_renewed_hold_says_that_it_goes_on(rig)
     assert Cycle(rig).state_of() == (None, JobLocation.UNREPORTED)
 
 
-def test_a_move_keeps_both_nodes_until_the_submitter_has_stopped_the_job(rig):
-    ticket = running_and_movable(rig)
-    cycle = Cycle(rig).end()
-    assert (cycle.running["a"].grace_s, cycle.running["a"].source) == (120, QUEUE)
-    assert ticket.wait_for_move(0) is None
-    assert not cycle.say(ActionKind.MOVE, destination=SPOT)
-    assert ticket.wait_for_move(0).destination == SPOT
-
-    cycle = Cycle(rig).end()
-    assert cycle.running["a"].steering is None
-    assert NODE in cycle.source.in_use([NODE], rig.now)
-    assert (cycle.jobs["a/next"].work_id, cycle.jobs["a/next"].steering) == ("a", Steering(admitted_to=SPOT))
-    assert not cycle.say(ActionKind.HOLD, "a/next")
-
-    rig.skip(minutes=2)
-    second, admitted = ticket.resubmit(), Steering(admitted_to=SPOT)
-    cycle = Cycle(rig).end()
-    assert (cycle.running, list(cycle.jobs), cycle.state_of()) == ({}, ["a"], (admitted, JobLocation.WAITING))
-    assert cycle.jobs["a"].flexibility.first_submitted_at == NOW
-    assert second.poll().destination == SPOT
-    assert Cycle(rig).state_of() == (admitted, JobLocation.UNREPORTED)
-
-
-@pytest.mark.parametrize("is_late", [False, True])
-def test_a_moved_job_is_held_if_its_room_has_gone_or_is_no_longer_kept(rig, is_late):
-    ticket = running_and_movable(rig)
-    Cycle(rig).say(ActionKind.MOVE, destination=SPOT)
-    rig.skip(minutes=18 if is_late else 1)
-    second = ticket.resubmit()
-    cycle = Cycle(rig)
-    if not is_late:
-        cycle.say(ActionKind.HOLD)
-    cycle.end()
-    assert (second.poll(), Cycle(rig).state_of()) == (None, (HELD, JobLocation.WAITING))
-
-
-def test_a_move_that_is_ignored_stops_nothing_and_is_not_asked_for_again(rig):
-    ticket = running_and_movable(rig)
-    Cycle(rig).say(ActionKind.MOVE, destination=SPOT)
-    rig.skip(minutes=18)
-    cycle = Cycle(rig).end()
-    assert (cycle.jobs, ticket.wait_for_move(0)) == ({}, None)
-    assert "has not acted" in cycle.running["a"].immovable_because
-    assert cycle.say(ActionKind.MOVE, destination=SPOT).keys() == {"a"}
-
-
-@pytest.mark.parametrize("kind", [ActionKind.MOVE, ActionKind.HOLD])
-def test_a_running_job_that_is_not_movable_is_told_nothing(rig, kind):
-    ticket = request(rig, "a")
-    Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
-    rig.start("a", NODE)
-    assert Cycle(rig).say(kind, destination=SPOT).keys() == {"a"}
-    assert ticket.poll().verdict == "start"
-
-
-def test_a_resubmission_that_overtakes_the_end_is_not_refused(rig):
-    ticket = running_and_movable(rig)
-    Cycle(rig)
-    second = ticket.resubmit(evicted=True)
-    end = json.loads(rig.memory.take("poolcast-jobs"))
-    Cycle(rig).end()
-    rig.deliver_late(end, rig.now)
-    assert Cycle(rig).end().state_of() == (HELD, JobLocation.WAITING)
-    assert second.poll() is None
-
-
 def test_pods_of_an_earlier_attempt_do_not_speak_for_a_held_job_but_those_of_an_admitted_one_do(rig):
     def beside_pods():
         return Workloads({QUEUE: Cycle(rig).report, KUBERNETES: Report(announced={"a": 1, "gang": 1})})
@@ -310,87 +202,6 @@ def test_pods_of_an_earlier_attempt_do_not_speak_for_a_held_job_but_those_of_an_
         Cycle(rig).say(ActionKind.ADMIT, job, SPOT)
     (rest,) = beside_pods().jobs()
     assert (rest.id, rest.shape.nodes, rest.steering, beside_pods().taken_over()) == ("gang", 1, None, {"a": 1})
-
-
-def test_a_restarted_submitter_takes_over_the_wait_and_the_first_is_told_so(rig):
-    first = request(rig, "a", max_wait_s=HOUR_S)
-    Cycle(rig).end()
-    rig.skip(minutes=1)
-    second = request(rig, "a", max_wait_s=HOUR_S)
-    rig.skip(minutes=1)
-    assert Cycle(rig).end().state_of() == (HELD, JobLocation.WAITING)
-    Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
-    assert second.poll().destination == SPOT
-    with pytest.raises(InputError, match="another `reply_key`"):
-        first.poll()
-
-
-@pytest.mark.parametrize("is_taken_back", [False, True])
-def test_once_a_submitter_has_been_told_to_start_no_second_one_is(rig, is_taken_back):
-    first = request(rig, "a", max_wait_s=HOUR_S)
-    Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
-    if is_taken_back:
-        Cycle(rig).say(ActionKind.HOLD)
-    rig.skip(minutes=2)
-    second = request(rig, "a", max_wait_s=HOUR_S)
-    rig.skip(minutes=1)
-    steering = HELD if is_taken_back else Steering(admitted_to=SPOT)
-    assert Cycle(rig).end().state_of() == (steering, JobLocation.UNREPORTED)
-    with pytest.raises(InputError, match="send `cancelled` and submit it again"):
-        second.poll()
-    Cycle(rig).say(ActionKind.ADMIT, destination=Destination(priority=Priority.REGULAR))
-    assert first.poll().priority is Priority.REGULAR
-
-
-@pytest.mark.parametrize("is_released", [False, True])
-def test_nor_is_a_second_one_after_the_first_has_given_up_waiting(rig, is_released):
-    first = request(rig, "a")
-    Cycle(rig)
-    if is_released:
-        release_held_jobs(rig.storage.blobs, CLUSTER)
-    else:
-        rig.skip(minutes=15)
-        first._send = lambda delayed: None
-    assert first.poll().verdict == "start"
-    rig.skip(minutes=1)
-    second = request(rig, "a")
-    Cycle(rig)
-    rig.skip(minutes=1)
-    Cycle(rig).end()
-    with pytest.raises(InputError, match="another `reply_key`"):
-        second.poll()
-
-
-def test_nor_is_one_whose_message_comes_after_the_job_has_ended(rig):
-    running_and_movable(rig)
-    Cycle(rig)
-    second = request(rig, "a", gpus=1)
-    delayed, sent_at = json.loads(rig.memory.take("poolcast-jobs")), rig.now
-    rig.skip(minutes=1)
-    rig.send(Message(event="finished", job_id="a", at=rig.now).text())
-    Cycle(rig).end()
-    rig.deliver_late(delayed, sent_at)
-    with pytest.raises(InputError, match="before the end"):
-        second.poll()
-
-
-def test_a_restarted_submitter_goes_on_with_its_old_key(rig):
-    key = request(rig, "a").reply_key
-    Cycle(rig).say(ActionKind.ADMIT, destination=SPOT)
-    rig.skip(minutes=2)
-    again = request(rig, "a", reply_key=key)
-    Cycle(rig).end()
-    assert again.poll().destination == SPOT
-
-
-def test_a_running_job_whose_only_key_was_refused_is_not_moved(rig):
-    rig.submit("a", movable=True)
-    rig.start("a", NODE)
-    rig.skip(minutes=1)
-    request(rig, "a", movable=True)
-    rig.skip(minutes=1)
-    Cycle(rig).end()
-    assert Cycle(rig).running["a"].steering is None
 
 
 def test_a_wait_outlasts_an_outage_of_storage_that_is_longer_than_its_hold(rig):
@@ -424,7 +235,7 @@ def test_release_reaches_a_submitter_however_its_clusters_name_is_written(rig):
     assert ticket.poll().verdict == "start"
 
 
-@pytest.mark.parametrize("call", ["read", "write", "swap", "remove"])
+@pytest.mark.parametrize("call", ["read", "swap", "remove"])
 def test_no_error_of_storage_shows_a_key(rig, call):
     key, blobs = request(rig, "a").reply_key, rig.storage.blobs
     Cycle(rig).end()
