@@ -20,6 +20,18 @@ def is_silent(quotes: Quotes | None, now: datetime) -> bool:
     return quotes is None or now - quotes.at > LONGEST_SILENCE
 
 
+def why_not_in(fleet: Fleet, cluster: str, quotes: Quotes | None, terms: Terms, now: datetime) -> str | None:
+    """Why a job must not be left to wait in the cluster, or be stopped to move there."""
+    if cluster not in fleet.clusters:
+        return f"{cluster} is no longer in the fleet"
+    if quotes is None or is_silent(quotes, now):
+        return f"{cluster} has gone silent"
+    if not terms.allow(cluster, quotes.region):
+        return f"it may no longer run in {cluster}"
+    # A cluster that cannot read its jobs cannot return them either.
+    return quotes.closed_because and f"{cluster} takes no jobs: {quotes.closed_because}"
+
+
 def terms_of(job: FleetJob, fleet: Fleet) -> Terms:
     bindings = [set(job.regions)] if job.regions else []
     for part in job.parts:
@@ -32,7 +44,7 @@ def terms_of(job: FleetJob, fleet: Fleet) -> Terms:
         return Terms(regions=regions, clusters=clusters, data_in=fleet.home)
     follows = fleet.checkpoints_follow if job.checkpoint_follows is None else job.checkpoint_follows
     stays_because = job.stays_because or (None if follows else "nothing says that its checkpoint can follow it")
-    return Terms(regions=regions, clusters=clusters, data_in=job.last_ran_in, stays_because=stays_because)
+    return Terms(regions=regions, clusters=clusters, data_in=job.last_ran_in, has_run=True, stays_because=stays_because)
 
 
 def handover(cluster: str, custody: Custody, reason: str, now: datetime) -> Handover:

@@ -83,6 +83,10 @@ def with_review(config: FleetConfig, cluster: str, decision: Decision) -> Decisi
     """For a cluster that holds jobs of the fleet. Those without room are priced again as holds and free waits end."""
     if all(result.status in _WITH_ROOM for result in decision.results):
         return decision
+    return with_next_review(config, cluster, decision)
+
+
+def with_next_review(config: FleetConfig, cluster: str, decision: Decision) -> Decision:
     step_s = config.policies[cluster].tuning.wait_step_s
     review_at = datetime.fromtimestamp((decision.at.timestamp() // step_s + 1) * step_s, UTC)
     return replace(decision, requeue_at=min(decision.requeue_at or review_at, review_at))

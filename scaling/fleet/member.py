@@ -5,10 +5,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from scaling.fleet.assignments import returned
+from scaling.fleet.assignments import returned, why_not_in
 from scaling.fleet.candidates import Candidate, Leaving
-from scaling.fleet.choice import better_elsewhere, quotes_of, with_review
-from scaling.fleet.moves import followed, running_jobs, statuses_of, with_departures, with_stand_ins
+from scaling.fleet.choice import better_elsewhere, quotes_of, with_next_review, with_review
+from scaling.fleet.moves import (
+    followed,
+    has_cheap_nodes,
+    may_begin_a_move,
+    movable_on_dear_nodes,
+    running_jobs,
+    statuses_of,
+    with_departures,
+    with_stand_ins,
+)
 from scaling.fleet.ports import Board, BoardError, FleetConfig
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.fleet import Assignment, Custody
@@ -67,7 +76,7 @@ class Member:
         return None if len(self._own) == before else self._without_others_jobs(snapshot)
 
     def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
-        decision = self._follow_arrivals(decision)
+        decision = self._begin_moves(snapshot, self._follow_arrivals(decision))
         quotes = quotes_of(self._config, self._cluster, snapshot, decision)
         waiting = [self._own[job.fleet_key] for job in snapshot.jobs if job.fleet_key in self._own]
         quotes = replace(quotes, latest_given=max((each.trail[-1].at for each in waiting), default=None))
@@ -89,8 +98,10 @@ class Member:
         return assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
 
     def _is_leaving(self, assignment: Assignment, now: datetime) -> bool:
-        is_bound = assignment.terms.stays_because is not None
-        return assignment.moving_to(now) not in (None, self._cluster) and not is_bound
+        other = assignment.moving_to(now)
+        if other is None or other == self._cluster:
+            return False
+        return not why_not_in(self._config.settings, other, self._all_quotes().get(other), assignment.terms, now)
 
     def _arriving(self, now: datetime) -> list[Assignment]:
         return [each for each in self._with_moves.values() if each.moving_to(now) == self._cluster]
@@ -121,11 +132,26 @@ class Member:
             moments.append(max(move.until, decision.at + timedelta(seconds=1)))
         return replace(decision, requeue_at=min(filter(None, moments)))
 
+    def _begin_moves(self, snapshot: Snapshot, decision: Decision) -> Decision:
+        keys = movable_on_dear_nodes(snapshot, decision) & self._own.keys()
+        if not keys or snapshot.halted or snapshot.dry_run or not has_cheap_nodes(self._config, self._all_quotes()):
+            return decision
+        candidates = {key: self._own[key] for key in keys if may_begin_a_move(self._own[key], snapshot.now)}
+        if candidates:
+            from scaling.fleet.departures import departures  # it brings NumPy
+
+            as_decided = replace(snapshot, memory=decision.memory)
+            for moving in departures(self._config, self._cluster, candidates, self._all_quotes(), as_decided):
+                if self._swap(moving):
+                    self.to_wake.add(moving.moving_to(snapshot.now) or self._cluster)
+        return with_next_review(self._config, self._cluster, decision)
+
     def _return_some(self, snapshot: Snapshot, decision: Decision, held: Mapping[str, list[Job]]) -> None:
         for key in held:
             if self._is_leaving(self._own[key], snapshot.now):
+                # Nothing was found against this cluster, so the job may come back if the other has closed by then.
                 reason = f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}"
-                self._return(key, Leaving(reason, Verdict(at=snapshot.now)), snapshot.now)
+                self._return(key, Leaving(reason, Verdict(at=snapshot.now, cost=0)), snapshot.now)
         held = {key: jobs for key, jobs in held.items() if key in self._own}
         if not held:
             return

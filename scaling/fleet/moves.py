@@ -11,14 +11,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from scaling.fleet.ports import FleetConfig
 from scaling.model.decision import Decision, SchedulingStatus
-from scaling.model.fleet import Assignment, FleetMove
+from scaling.model.fleet import Assignment, Custody, FleetMove
 from scaling.model.jobs import RunningJob
 from scaling.model.nodes import Node
+from scaling.model.pools import Priority
+from scaling.model.quotes import Quotes
 from scaling.model.snapshot import Snapshot
 
 # How long ready room is kept for the order to stop and the next attempt's way there, besides the job's grace period.
 _ROOM_KEPT_FOR = timedelta(minutes=5)
+# Between two moves of one job. It grows with each that is given up, since that may have cost a boot.
+_FIRST_REST, _LONGEST_REST = timedelta(minutes=5), timedelta(hours=1)
 
 
 def with_stand_ins(snapshot: Snapshot, arriving: Iterable[Assignment]) -> Snapshot:
@@ -47,6 +52,42 @@ def with_departures(snapshot: Snapshot, leaving: Iterable[Assignment]) -> Snapsh
 
 def running_jobs(snapshot: Snapshot) -> list[RunningJob]:
     return [job for node in snapshot.nodes for job in node.occupancy.running if job.fleet_key]
+
+
+def movable_on_dear_nodes(snapshot: Snapshot, decision: Decision) -> set[str]:
+    """A quick look, by key. Jobs for which the decision has a move within the cluster are left out."""
+    movable = [
+        (node, job) for node in snapshot.nodes for job in node.occupancy.running if job.fleet_key and job.steering
+    ]
+    if not movable:
+        return set()
+    regular = {pool.name for pool in snapshot.pools if pool.offering.priority is Priority.REGULAR}
+    moving = {key for key, move in decision.memory.job_moves.items() if move.awaited_since or move.passage}
+    return {
+        job.fleet_key
+        for node, job in movable
+        if job.flexibility.movable and node.pool in regular and (job.work_id or job.id) not in moving
+    }
+
+
+def has_cheap_nodes(config: FleetConfig, quotes: Mapping[str, Quotes]) -> bool:
+    """Whether any cluster could have spot or a committed hour. Without either, no move would pay."""
+    for policy in config.policies.values():
+        if policy.commitments or any(Priority.SPOT in group.priorities for group in policy.groups.values()):
+            return True
+    pools = (pool for each in quotes.values() if each.supply for pool in each.supply.pools)
+    return any(pool.offering.priority is Priority.SPOT for pool in pools)
+
+
+def may_begin_a_move(assignment: Assignment, now: datetime) -> bool:
+    terms, last = assignment.terms, assignment.move
+    if assignment.custody is not Custody.CLAIMED or not terms.has_run or terms.stays_because:
+        return False
+    return last is None or now >= last.until + min(_FIRST_REST * (last.failures + 1), _LONGEST_REST)
+
+
+def given_up(assignment: Assignment, now: datetime) -> Assignment:
+    return replace(assignment, move=assignment.move and replace(assignment.move, until=now))
 
 
 def statuses_of(decision: Decision) -> Mapping[str, SchedulingStatus]:

@@ -6,9 +6,10 @@ The row is stored before the job is sent, and a job is withdrawn from one cluste
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from scaling.fleet.assignments import after, handover, is_silent, returned, terms_of
+from scaling.fleet.assignments import after, handover, returned, terms_of, why_not_in
 from scaling.fleet.candidates import Candidate, Choice
 from scaling.fleet.choice import choose
+from scaling.fleet.moves import given_up
 from scaling.fleet.ports import FleetConfig, FleetPorts
 from scaling.model.decision import Note
 from scaling.model.fleet import Assignment, Custody, FleetJob, Terms
@@ -125,26 +126,15 @@ class _Step:
             self._store(assignment)
 
     def _why_not_in(self, cluster: str, terms: Terms) -> str | None:
-        quotes = self._quotes.get(cluster)
-        if cluster not in self._config.settings.clusters:
-            return f"{cluster} is no longer in the fleet"
-        if quotes is None or is_silent(quotes, self._now):
-            return f"{cluster} has gone silent"
-        if not terms.allow(cluster, quotes.region):
-            return f"it may no longer run in {cluster}"
-        # A cluster that cannot read its jobs cannot return them either.
-        return quotes.closed_because and f"{cluster} takes no jobs: {quotes.closed_because}"
+        return why_not_in(self._config.settings, cluster, self._quotes.get(cluster), terms, self._now)
 
     def _where_it_moves(self, candidate: Candidate) -> Choice | None:
         """The cluster that has got room for the job's move, if the job may still go there."""
         assignment = candidate.assignment
-        cluster = assignment.moving_to(self._now) if assignment else None
-        if (
-            assignment is None
-            or assignment.move is None
-            or cluster is None
-            or self._why_not_in(cluster, candidate.terms)
-        ):
+        if assignment is None or assignment.move is None:
+            return None
+        cluster = assignment.moving_to(self._now)
+        if cluster is None or self._why_not_in(cluster, candidate.terms):
             return None
         return Choice(cluster, f"moved to {cluster}, {assignment.move.departure.reason}")
 
@@ -173,6 +163,8 @@ class _Step:
     def _given(self, inbox: Inbox, job: FleetJob, terms: Terms, cluster: str, reason: str) -> Assignment:
         step = replace(handover(cluster, Custody.GIVEN, reason, self._now), data_in=terms.data_in)
         earlier = self._assignments.get(job.key)
+        if earlier and earlier.moving_to(self._now) not in (None, cluster):
+            earlier = given_up(earlier, self._now)
         if earlier:
             return replace(after(earlier, step), terms=terms)
         return Assignment(

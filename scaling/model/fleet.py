@@ -59,6 +59,8 @@ class Terms:
     clusters: tuple[str, ...] | None = None
     # The cluster that has its data. Starting anywhere else costs the transfer.
     data_in: str
+    # Until it is known to have run, nothing is known of whether it could go on elsewhere.
+    has_run: bool = False
     # Why it may run only there.
     stays_because: str | None = None
 
