@@ -42,12 +42,12 @@ class Hold:
         return (
             nodes >= self.min_nodes
             and self.vm_size in (None, size.name)
-            and self.family in (None, quota_key(size.family))
-            and size.full_cpus >= self.min_cpus
+            and self.priority in (None, offering.priority)
             and self.zones in (None, offering.zones)
             and self.zonal in (None, bool(offering.zones))
-            and self.priority in (None, offering.priority)
             and self.subnet in (None, subnet)
+            and size.full_cpus >= self.min_cpus
+            and (self.family is None or self.family == quota_key(size.family))
         )
 
     def __str__(self) -> str:

@@ -75,6 +75,10 @@ class FittingOrders(list[FallbackOrder]):
     # What `best_options` last made of them, and the version of the limits for which that holds.
     best: tuple[int, list[NodeOption]] | None = None
 
+    @cached_property
+    def options(self) -> frozenset[NodeOption]:
+        return frozenset([option for order in self for option in order.options])
+
 
 class _Candidate(NamedTuple):
     """A pool as it was when the layout was made. One that is yet to be made names the pool to copy."""
@@ -275,9 +279,16 @@ class NodeOptions:
 
     def boot_s(self, size: VmSize) -> float:
         """How long a node of this size takes to become usable: as recorded, else as is usual."""
-        prefix = f"{size.name}/"
-        times = [r.boot_s for key, r in self._snapshot.records.items() if key.startswith(prefix) and r.boot_s]
-        return sum(times) / len(times) if times else usual_boot_s(size.gpus)
+        return self._recorded_boots_s.get(size.name) or usual_boot_s(size.gpus)
+
+    @cached_property
+    def _recorded_boots_s(self) -> dict[str, float]:
+        """By VM size, the mean over its offerings."""
+        times_s = defaultdict(list)
+        for key, record in self._snapshot.records.items():
+            if record.boot_s:
+                times_s[key.partition("/")[0]].append(record.boot_s)
+        return {size: sum(of_size) / len(of_size) for size, of_size in times_s.items()}
 
     def _option(self, candidate: _Candidate) -> NodeOption:
         option = self.existing.get(candidate.pool.name)
@@ -288,18 +299,23 @@ class NodeOptions:
 
     def _by_record(self, options: list[NodeOption]) -> tuple[NodeOption, ...]:
         """The configured order, but for offerings that have been notably slower or less sure than the rest."""
-        if len(options) == 1 or not self._snapshot.records:
+        if not self._snapshot.records:
             return tuple(options)
-        if all(option.pool.offering == options[0].pool.offering for option in options[1:]):
+        records = {option.node_template.offering_key: option.record for option in options}
+        if len(records) == 1:
             return tuple(options)
-        usual = self.boot_s(options[0].size)
-        delays = {}
-        for option in options:
-            record = self._snapshot.records.get(option.pool.offering.key)
-            trouble = record.trouble_at(self._snapshot.now) if record else 0.0
-            delays[option] = ((record and record.boot_s) or usual) + trouble * _DELAY_IF_ALWAYS_REFUSED_S
-        least = min(delays.values())
-        return tuple(sorted(options, key=lambda o: (o.is_last_resort, (delays[o] - least) // _NOTABLE_DELAY_S)))
+        usual_s = self.boot_s(options[0].size)
+        delays_s = dict.fromkeys(records, usual_s)
+        for key, record in records.items():
+            if record:
+                trouble = record.trouble_at(self._snapshot.now)
+                delays_s[key] = (record.boot_s or usual_s) + trouble * _DELAY_IF_ALWAYS_REFUSED_S
+        least_s = min(delays_s.values())
+
+        def rank(option: NodeOption) -> tuple[bool, float]:
+            return option.is_last_resort, (delays_s[option.node_template.offering_key] - least_s) // _NOTABLE_DELAY_S
+
+        return tuple(sorted(options, key=rank))
 
 
 def usual_boot_s(gpus: int) -> float:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from scaling.planner.scheduling.demand import JobGroup
 
 
-def fitting_orders(context: PlanContext, shapes: Sequence[Shape], groups: Iterable[str]) -> list[FallbackOrder]:
+def fitting_orders(context: PlanContext, shapes: Sequence[Shape], groups: Iterable[str]) -> FittingOrders:
     """The fallback orders, cut to the options whose new nodes could run each shape. Holds and limits are ignored.
 
     Shapes that fit the same pools get the very same list, so its id can stand for it within one decision.

@@ -26,6 +26,13 @@ class ShapeClasses:
         self._steps = [sorted({0, *amounts}) for amounts in zip(*rooms, strict=True)]
         self._repelled = frozenset(key for template in templates for key in template.repels)
         self._templates: dict[Hashable, Templates] = {}
+        self._pods_per_node: dict[Shape, dict[NodeTemplate, int]] = {}
+
+    def pods_per_node(self, shape: Shape) -> dict[NodeTemplate, int]:
+        """How many such pods each new node takes, as far as that has been asked. The caller adds to it."""
+        if len(self._pods_per_node) >= _MAX_CLASSES:
+            self._pods_per_node.clear()
+        return self._pods_per_node.setdefault(shape, {})
 
     def templates_for(self, shape: Shape, try_all: Callable[[Shape], Templates]) -> Templates:
         """The new nodes that could run the shape. `try_all` is asked for the first shape of each class."""

@@ -19,7 +19,7 @@ from scaling.planner.provisioning.options import NodeOptions
 from scaling.planner.provisioning.shape_classes import Templates
 from scaling.planner.scheduling.first_fit import NodeIndex
 from scaling.planner.scheduling.fit import FitChecker
-from scaling.planner.scheduling.node_template import NodeOption
+from scaling.planner.scheduling.node_template import NodeOption, NodeTemplate
 from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.scheduling.sites import Sites
 from scaling.planner.scheduling.transactions import SchedulingModel
@@ -65,7 +65,8 @@ class ClusterModel(SchedulingModel):
         self.new_nodes: dict[SimulatedNode, Purchase] = {}
         self.purchases: dict[NodeOption, Counter[Purchase]] = {}
         self._empty: dict[NodeOption, SimulatedNode] = {}
-        # By the id of a shape's representative.
+        # Both go by the id of a shape's representative.
+        self._pods_per_node: dict[int, dict[NodeTemplate, int]] = {}
         self._templates: dict[int, Templates] = {}
 
     @cached_property
@@ -153,9 +154,16 @@ class ClusterModel(SchedulingModel):
 
     def pods_per_new_node(self, shape: Shape, option: NodeOption) -> int:
         """Rules that look beyond one node are left out."""
-        if option not in self._empty:
-            self._empty[option] = SimulatedNode.new(option)
-        return self.fit.count(shape, self._empty[option])
+        shape = self.fit.representative(shape)
+        known = self._pods_per_node.get(id(shape))
+        if known is None:
+            known = self._pods_per_node[id(shape)] = self.node_options.layout.shape_classes.pods_per_node(shape)
+        pods = known.get(option.node_template)
+        if pods is None:
+            if option not in self._empty:
+                self._empty[option] = SimulatedNode.new(option)
+            pods = known[option.node_template] = self.fit.count(shape, self._empty[option])
+        return pods
 
     def could_run(self, shape: Shape, option: NodeOption) -> bool:
         """Whether a new node of this option could run one such job, or one member of such a gang."""

@@ -1,6 +1,7 @@
 """A pool's next node: as its real nodes have shown it, or else as predicted, with the DaemonSets that land on it."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 from catalog.gpus import Gpu, gpu_of
 from catalog.prices import PriceSource
@@ -36,6 +37,13 @@ _MARKUP_IF_ALWAYS_REFUSED = 0.5
 _AZURE_DISKS = f"{ATTACHMENTS}disk.csi.azure.com"
 
 
+class FamilyKey(NamedTuple):
+    """A VM family at one priority, in one group."""
+
+    group: str
+    availability_key: str
+
+
 class NodeTemplate:
     """An empty node of one pool. It does not depend on the pool's count or state, so decisions share it."""
 
@@ -47,7 +55,8 @@ class NodeTemplate:
         # A pool that is in no group has an empty name here, and no rule.
         self.group, self.rule = group, rule
         self.price_per_hour = pool.offering.price_per_hour(self.size)
-        self.availability_key = availability_key(self.size, pool.offering.priority)
+        self.offering_key = pool.offering.key
+        self.family = FamilyKey(group, availability_key(self.size, pool.offering.priority))
         learnt, gpu = learnt_for(pool, group, snapshot.learnt), gpu_of(self.size)
         expected_labels = rule.expected_labels if rule else {}
         self.profile = predict_profile(pool, self.size, snapshot.region, expected_labels, learnt)
@@ -133,6 +142,11 @@ class NodeOption:
         self.template_pool = template_pool
         self.size, self.group, self.rule = node.size, node.group, node.rule
         self.room, self.price_per_hour = node.room, node.price_per_hour
+        # How its offering has served, and whether that was refused so lately that asking again could keep a job from
+        # an offering that is untried.
+        record = self.record = snapshot.records.get(node.offering_key)
+        until = record.last_resort_until if record and record.failures_in_a_row else None
+        self.is_last_resort = until is not None and snapshot.now < until
         # The price without commitments, as the planner divides by it.
         self.list_price = max(node.price_per_hour, _LEAST_PRICE_PER_HOUR)
         # The rest is kept by `CommitmentTracker`. The first three change as the decision buys.
@@ -164,18 +178,10 @@ class NodeOption:
 
     @cached_property
     def markup_for_refusals(self) -> float:
-        record = self.snapshot.records.get(self.pool.offering.key)
-        trouble = record.trouble_at(self.snapshot.now) if record else 0.0
+        trouble = self.record.trouble_at(self.snapshot.now) if self.record else 0.0
         return 1 + trouble * _MARKUP_IF_ALWAYS_REFUSED
 
-    @cached_property
-    def is_last_resort(self) -> bool:
-        """Whether it was refused so lately that asking again could keep a job from an offering that is untried."""
-        record = self.snapshot.records.get(self.pool.offering.key)
-        until = record.last_resort_until if record and record.failures_in_a_row else None
-        return until is not None and self.snapshot.now < until
-
-    @cached_property
+    @property
     def is_over_budget(self) -> bool:
         """Whether a spent budget leaves it only the nodes that are paid for already."""
         return self._embargo is not None and self._embargo.code is ReasonCode.BUDGET
@@ -183,11 +189,12 @@ class NodeOption:
     @property
     def blocked_reason(self) -> Reason | None:
         """Why this pool cannot be asked for nodes for now, limits apart. A busy pool is only delayed."""
-        if self._embargo and not (self.is_reserved and self.is_over_budget):
-            return self._embargo
+        embargo = self._embargo
+        if embargo and not (self.is_reserved and self.is_over_budget):
+            return embargo
         return self._unavailable
 
-    @cached_property
+    @property
     def _embargo(self) -> Reason | None:
         embargo = self.snapshot.embargoes.get(self.group)
         return Reason(self.snapshot.embargo_codes.get(self.group, ReasonCode.EMBARGO), embargo) if embargo else None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from scaling.model.jobs import Job, Shape
+from scaling.model.jobs import Shape
 from scaling.model.pools import Priority
 from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto.choice import Choices
@@ -36,10 +36,10 @@ class CheapestWay:
         preferred = preferred_shape(self._context, shape, forecast.groups)
         # Every pool that could run the jobs, and those of them that the jobs prefer.
         self.all_options = self._options_for(shape)
-        self.preferred = self._options_for(preferred)
+        self.preferred = self.all_options if preferred is shape else self._options_for(preferred)
 
-        job: Job = replace(job_group.jobs[0], shape=preferred)
-        self._choice = choices.of_job(job, self.members)
+        job = job_group.jobs[0]
+        self._choice = choices.of_job(job if job.shape is preferred else replace(job, shape=preferred), self.members)
         self.quotes = self._cheapest_families()
         families = {quote.family.key for quote in self.quotes}
         # The pools that are the cheapest way once the commitments are full.
@@ -81,8 +81,7 @@ class CheapestWay:
         return self._forecast.sizes(self._job_group.shape).slot_price
 
     def _options_for(self, shape: Shape) -> frozenset[NodeOption]:
-        orders = fitting_orders(self._context, [shape], self._forecast.groups)
-        return frozenset(option for order in orders for option in order.options)
+        return fitting_orders(self._context, [shape], self._forecast.groups).options
 
     def _cheapest_families(self) -> list[FamilyQuote]:
         """The cheapest comes first. One that has run out counts, but not one that a quota or the like rules out."""

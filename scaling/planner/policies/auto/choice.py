@@ -14,7 +14,7 @@ from scaling.model.pools import PoolState
 from scaling.planner.policies.auto.demand_classes import DemandClass
 from scaling.planner.policies.auto.families import (
     Family,
-    FamilyKey,
+    FamilyOutlook,
     FamilyQuote,
     ZoneForecast,
     ZoneForecasts,
@@ -34,7 +34,8 @@ from scaling.planner.provisioning.selection import (
     is_out_for_now,
 )
 from scaling.planner.scheduling.demand import JobGroup, remark_on
-from scaling.planner.scheduling.node_template import NodeOption
+from scaling.planner.scheduling.node_template import FamilyKey, NodeOption
+
 
 _SHAPES_REMEMBERED = 4096
 
@@ -56,6 +57,7 @@ class LeastExpectedCost(Chooser):
         # The families whose room the jobs have passed over, and so have no more of bought.
         self.barred: Collection[FamilyKey] = ()
         self._prices: dict[NodeOption, float] = {}
+        self._costs_of_buying: dict[Family, float] = {}
 
     @cached_property
     def is_overdue(self) -> bool:
@@ -63,19 +65,14 @@ class LeastExpectedCost(Chooser):
 
     @cached_property
     def families(self) -> Mapping[FamilyKey, Family]:
-        context = self._context
-        # The families change only with the pools, so decisions share them.
-        known = context.cache.memoised(_families_by_shape, size=2)(context.cluster.node_options.layout)
-        families = known.get(self._shape)
-        if families is None:
-            if len(known) > _SHAPES_REMEMBERED:
-                known.clear()
-            families = known[self._shape] = find_families(context, self._shape, self._sizes.orders)
-        return families
+        return _families_for(self._forecast, self._shape)
 
     @cached_property
     def quotes(self) -> list[FamilyQuote]:
-        return [FamilyQuote(self._context, self._zones, family, self.work) for family in self.families.values()]
+        return [FamilyQuote(self._zones, family, self.work) for family in self.families.values()]
+
+    def outlook(self, family: Family) -> FamilyOutlook:
+        return self._zones.outlook(family)
 
     def rivals(self, family: Family) -> list[FamilyQuote]:
         """The families that may be weighed against this one, and itself."""
@@ -118,7 +115,9 @@ class LeastExpectedCost(Chooser):
         lowest_price = min(family.slot_price for family in others)
         if staying <= node_cost(work, lowest_price).if_granted + work.waiting_cost(work.boot_s):
             return None
-        if staying <= cost_of_buying(self.rivals(own), work):
+        if own not in self._costs_of_buying:
+            self._costs_of_buying[own] = cost_of_buying(self.rivals(own), work)
+        if staying <= self._costs_of_buying[own]:
             return None
         rivals = [quote for quote in self.rivals(own) if quote.family is own or self.is_allowed(quote.family)]
         best = min(rivals, key=lambda quote: min(quote.by_asking_now, quote.by_waiting))
@@ -170,7 +169,7 @@ class LeastExpectedCost(Chooser):
         if self.uptime_of(option):
             figures.append(f"{self.work.risk(self.uptime_of(option)).chance:.0%} risk of eviction")
         if other_price < option.price_per_hour:
-            zone = other.likeliest_zone
+            zone = other.outlook.likeliest_zone
             figures.append(f"{zone.chance:.0%} chance of getting the cheaper one")
             if zone.uptime:
                 figures[-1] += f" and {self.work.risk(zone.uptime).chance:.0%} risk of eviction there"
@@ -193,11 +192,23 @@ class LeastExpectedCost(Chooser):
         """The node's hourly price, raised in the proportion that evictions, refusals and delay add to its cost."""
         if option.is_reserved:
             return option.marginal_price
-        record = self._context.snapshot.records.get(option.pool.offering.key)
+        record = option.record
         if record and record.boot_s:
             delay_s += max(record.boot_s - self.work.boot_s, 0)
         quote = self._quote(option)
         return option.marginal_price * (quote.total + self.work.waiting_cost(delay_s)) / (quote.run + quote.boot)
+
+
+def _families_for(forecast: ForecastContext, shape: Shape) -> dict[FamilyKey, Family]:
+    """The families change only with the pools, so decisions share them."""
+    context = forecast.context
+    known = context.cache.memoised(_families_by_shape, size=2)(context.cluster.node_options.layout)
+    families = known.get(shape)
+    if families is None:
+        if len(known) > _SHAPES_REMEMBERED:
+            known.clear()
+        families = known[shape] = find_families(context, shape, forecast.sizes(shape).orders)
+    return families
 
 
 def _families_by_shape(_layout: object) -> dict[Shape, dict[FamilyKey, Family]]:
@@ -239,7 +250,8 @@ class Choices:
         # A group's choice is made anew once some of its jobs have been placed.
         self._of_groups: dict[tuple[JobGroup, int], LeastExpectedCost] = {}
         self._barred: dict[JobGroup, set[FamilyKey]] = {}
-        self._of_classes: dict[DemandClass, LeastExpectedCost] = {}
+        # A job's choice is made anew once it has been pressed. The choice keeps the job, so no other takes its id.
+        self._of_jobs: dict[tuple[int, int, float], LeastExpectedCost] = {}
 
     def chooser(self, job_group: JobGroup) -> Chooser:
         return self.of_group(job_group) if self.has_risks else Chooser(self._context)
@@ -258,12 +270,17 @@ class Choices:
 
     def of_job(self, job: Job, members: int) -> LeastExpectedCost:
         """Of one job alone, or of the gang of so many that it stands for."""
-        return LeastExpectedCost(self._forecast, self._zones, [job], job.shape, members)
+        key = id(job), members, self._forecast.free_s(job)
+        if key not in self._of_jobs:
+            self._of_jobs[key] = LeastExpectedCost(self._forecast, self._zones, [job], job.shape, members)
+        return self._of_jobs[key]
 
     def of_class(self, demand: DemandClass) -> LeastExpectedCost:
-        if demand not in self._of_classes:
-            self._of_classes[demand] = self.of_job(demand.usual_job, 1)
-        return self._of_classes[demand]
+        return self.of_job(demand.usual_job, 1)
+
+    def outlooks(self, shape: Shape) -> list[FamilyOutlook]:
+        """Of the families that could run the shape."""
+        return [self._zones.outlook(family) for family in _families_for(self._forecast, shape).values()]
 
     def spare_options(self, demand: DemandClass, orders: Sequence[FallbackOrder]) -> list[NodeOption]:
         """What a spare may be bought from: the family that an expected job would get its node in."""

@@ -204,19 +204,20 @@ def wait_for_cheaper(forecast: ForecastContext, choices: Choices, job_group: Job
     if not (choices.has_risks and wanted) or shape.topology or len(job_group.roles) > 1:
         return None
     choice = choices.of_group(job_group)
-    askable = [quote for quote in choice.quotes if quote.quotes]
+    askable = [quote for quote in choice.quotes if quote.outlook.open_zones]
     if not askable:
         return None
     best = min(askable, key=lambda quote: (quote.family.tier, quote.by_asking_now))
     cheap = min(choice.rivals(best.family), key=lambda quote: quote.if_granted)
     if cheap is best or cheap.by_waiting >= best.by_asking_now or not choice.is_allowed(cheap.family):
         return None
+    retry_at = cheap.outlook.retry_at
     deadlines = [(forecast.deadline(job), copies) for job, copies in undecided(job_group)]
-    in_time = [(deadline, copies) for deadline, copies in deadlines if deadline > max(context.now, cheap.retry_at)]
+    in_time = [(deadline, copies) for deadline, copies in deadlines if deadline > max(context.now, retry_at)]
     if not in_time:
         return None
     copies = min(wanted, sum(copies for _, copies in in_time))
-    if copies == wanted and cheap.retry_at <= context.now:
+    if copies == wanted and retry_at <= context.now:
         # It is time to ask the cheap family again, and no other.
         choice.awaited = cheap.family.key
         if choice.options(forecast.sizes(shape).orders):
@@ -224,9 +225,9 @@ def wait_for_cheaper(forecast: ForecastContext, choices: Choices, job_group: Job
         choice.awaited = None
     until = min(deadline for deadline, _ in in_time)
     context.requeue_at(until)
-    context.requeue_at(cheap.retry_at)
+    context.requeue_at(retry_at)
     prices = f"${cheap.family.slot_price:.2f} against ${best.family.slot_price:.2f} an hour"
-    back = lasting(timedelta(seconds=cheap.back_in_s))
+    back = lasting(timedelta(seconds=cheap.outlook.back_in_s))
     figures = f"{choice.work.describe()}, and a zone should have one in about {back}"
     text = f"waits for a cheaper {cheap.family}, {prices}: {figures}; it waits until {until:%H:%M} UTC at most"
     return Deferral(copies, Reason(ReasonCode.CHEAPER_EXPECTED, text))

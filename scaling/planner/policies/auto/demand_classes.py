@@ -30,6 +30,8 @@ class _BestSize(NamedTuple):
     node_price: float
     # The same without spot, unless there is nothing else.
     regular_node_price: float
+    # Whether any of the sizes that suit the job can be had as spot.
+    has_spot: bool
 
 
 def in_fixed_order(order: FallbackOrder) -> list[NodeOption]:
@@ -64,17 +66,13 @@ class SuitableSizes:
             if len(known) > _SHAPES_REMEMBERED:
                 known.clear()
             best = known[shape] = self._find_best()
-        self._best, self.slot_price, self.node_price, self.regular_node_price = best
+        self._best, self.slot_price, self.node_price, self.regular_node_price, self.has_spot = best
         self.exist = best.size is not None
         self._most_gpus = best.size.gpus if best.size else 0
 
     @cached_property
     def boot_s(self) -> float:
         return max(self._context.cluster.node_options.boot_s(self._best), 1.0) if self._best else 0.0
-
-    @cached_property
-    def has_spot(self) -> bool:
-        return any(order.options[0].pool.offering.priority is Priority.SPOT for order in self.orders)
 
     def suit(self, option: NodeOption) -> bool:
         return option.size.gpus <= self._most_gpus
@@ -89,18 +87,20 @@ class SuitableSizes:
 
     def _find_best(self) -> _BestSize:
         context = self._context
-        slot_prices = {}
-        for option in self._unlike.of(fitting_orders(context, [self._shape], self._groups)):
+        slot_prices, orders = {}, fitting_orders(context, [self._shape], self._groups)
+        for option in self._unlike.of(orders):
             slots = context.cluster.pods_per_new_node(self._shape, option)
             slot_prices[option] = max(option.price_per_hour, 1e-6) / slots
         if not slot_prices:
-            return _BestSize(None, 0.0, 0.0, 0.0)
+            return _BestSize(None, 0.0, 0.0, 0.0, has_spot=False)
         highest = min(slot_prices.values()) * context.policy.tuning.same_cost
         cheapest = [option for option, price in slot_prices.items() if price <= highest]
         best = min(cheapest, key=lambda option: (option.size.gpus, slot_prices[option]))
         node_price = min(option.price_per_hour for option in slot_prices)
         regular = [option.price_per_hour for option in slot_prices if option.pool.offering.priority is Priority.REGULAR]
-        return _BestSize(best.size, slot_prices[best], node_price, min(regular, default=node_price))
+        suitable = [order.options[0].pool.offering for order in orders if order.size.gpus <= best.size.gpus]
+        has_spot = any(offering.priority is Priority.SPOT for offering in suitable)
+        return _BestSize(best.size, slot_prices[best], node_price, min(regular, default=node_price), has_spot)
 
 
 def _best_sizes(_layout: object) -> dict[Shape, _BestSize]:

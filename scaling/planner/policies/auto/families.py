@@ -19,18 +19,13 @@ from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto.demand_classes import in_fixed_order
 from scaling.planner.policies.auto.node_cost import Quote, Work, node_cost
 from scaling.planner.provisioning.options import FallbackOrder
-from scaling.planner.scheduling.node_template import NodeOption
+from scaling.planner.scheduling.node_template import FamilyKey, NodeOption
 
 _NOTHING_KNOWN = Availability(at=datetime.min.replace(tzinfo=UTC))
 
 
-class FamilyKey(NamedTuple):
-    group: str
-    availability_key: str
-
-
 def family_of(option: NodeOption) -> FamilyKey:
-    return FamilyKey(option.group, option.node_template.availability_key)
+    return option.node_template.family
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,20 +91,59 @@ class ZoneForecast(NamedTuple):
         return node_cost(work, price, uptime=self.uptime, chance=chance)
 
 
+class FamilyOutlook:
+    """What is expected of one family over all its zones, whatever the work."""
+
+    def __init__(self, context: PlanContext, family: Family, zones: list[ZoneForecast]) -> None:
+        self.zones, self._tuning = zones, context.policy.tuning
+        self.likeliest_zone = max(zones, key=lambda zone: zone.chance)
+        # The zones that are not in back-off.
+        self.open_zones: list[ZoneForecast] = []
+        self._retries = []
+        for pool, zone in zip(family.pools, zones, strict=True):
+            holds = context.snapshot.holds
+            held_until = [hold.until for hold in holds if hold.covers(pool.offering, family.size, subnet=pool.subnet)]
+            self._retries.append(max([zone.retry_at, *held_until]))
+            if not held_until:
+                self.open_zones.append(zone)
+        # When the first zone is worth a request.
+        self.retry_at = min(self._retries)
+        # How long it takes for some zone to grant a request, at the rate at which they are coming back just now.
+        # Zones tend to come back together, so the others add only part of their rates to the fastest's.
+        rates = [zone.return_rate for zone in zones]
+        rate = max(rates) + (1 - TOGETHER) * (sum(rates) - max(rates))
+        self.back_in_s = max(1 / rate, (self.retry_at - context.now).total_seconds()) + self._tuning.refusal_s
+
+    @property
+    def unhurried_retry_at(self) -> datetime:
+        """As `retry_at`, for work whose delay costs little. A refusal holds up the pool, and jobs that count on it."""
+        further_rests = self._tuning.unhurried_rests - 1
+        zones = zip(self._retries, self.zones, strict=True)
+        return min(max(retry_at, zone.retry_at + further_rests * zone.rest) for retry_at, zone in zones)
+
+
 class ZoneForecasts:
     def __init__(self, context: PlanContext) -> None:
         self._context = context
-        self._zones: dict[tuple[str, str], ZoneForecast] = {}
+        self._zones: dict[tuple[str, tuple[str, ...]], ZoneForecast] = {}
+        self._outlooks: dict[Family, FamilyOutlook] = {}
 
     def of(self, family: FamilyKey, pool: Pool) -> ZoneForecast:
-        context, zone = self._context, pool.offering.zone or ""
-        key = family.availability_key, zone
+        key = family.availability_key, pool.offering.zones
         if key not in self._zones:
+            context, offering = self._context, pool.offering
             known = context.snapshot.availability.get(family.availability_key, _NOTHING_KNOWN)
             # A forecast stands still for a minute unless there is news, so that decisions can share it.
             as_of = max(known.at, context.now.replace(second=0, microsecond=0))
-            self._zones[key] = context.cache.memoised(_forecast_zone, 256)(known, zone, as_of, pool.offering.priority)
+            forecast = context.cache.memoised(_forecast_zone, 256)
+            self._zones[key] = forecast(known, offering.zone or "", as_of, offering.priority)
         return self._zones[key]
+
+    def outlook(self, family: Family) -> FamilyOutlook:
+        if family not in self._outlooks:
+            zones = [self.of(family.key, pool) for pool in family.pools]
+            self._outlooks[family] = FamilyOutlook(self._context, family, zones)
+        return self._outlooks[family]
 
 
 def _forecast_zone(known: Availability, zone: str, now: datetime, priority: Priority) -> ZoneForecast:
@@ -133,36 +167,14 @@ def _forecast_zone(known: Availability, zone: str, now: datetime, priority: Prio
 class FamilyQuote:
     """What a new node of one family would cost some work."""
 
-    def __init__(self, context: PlanContext, zones: ZoneForecasts, family: Family, work: Work) -> None:
-        self.family, self._work, self._now = family, work, context.now
-        self.zones = [zones.of(family.key, pool) for pool in family.pools]
-        # Of the zones that are not in back-off.
-        self.quotes: list[Quote] = []
-        retries = []
-        for pool, zone in zip(family.pools, self.zones, strict=True):
-            holds = context.snapshot.holds
-            held_until = [hold.until for hold in holds if hold.covers(pool.offering, family.size, subnet=pool.subnet)]
-            retries.append(max([zone.retry_at, *held_until]))
-            if not held_until:
-                self.quotes.append(zone.quote(work, family.size, family.slot_price))
-        # When the first zone is worth a request.
-        self.retry_at = min(retries)
-        self._retries = retries
-
-    @property
-    def unhurried_retry_at(self) -> datetime:
-        """As `retry_at`, for work whose delay costs little. A refusal holds up the pool, and jobs that count on it."""
-        further_rests = self._work.tuning.unhurried_rests - 1
-        zones = zip(self._retries, self.zones, strict=True)
-        return min(max(retry_at, zone.retry_at + further_rests * zone.rest) for retry_at, zone in zones)
+    def __init__(self, zones: ZoneForecasts, family: Family, work: Work) -> None:
+        self.family, self.outlook, self._work = family, zones.outlook(family), work
+        self.if_granted = node_cost(work, family.slot_price, uptime=self.outlook.likeliest_zone.uptime).if_granted
 
     @cached_property
-    def likeliest_zone(self) -> ZoneForecast:
-        return max(self.zones, key=lambda zone: zone.chance)
-
-    @cached_property
-    def if_granted(self) -> float:
-        return node_cost(self._work, self.family.slot_price, uptime=self.likeliest_zone.uptime).if_granted
+    def quotes(self) -> list[Quote]:
+        """Of the zones that are not in back-off."""
+        return [zone.quote(self._work, self.family.size, self.family.slot_price) for zone in self.outlook.open_zones]
 
     @property
     def by_asking_now(self) -> float:
@@ -170,15 +182,7 @@ class FamilyQuote:
 
     @property
     def by_waiting(self) -> float:
-        return self.if_granted + self._work.waiting_cost(self.back_in_s)
-
-    @cached_property
-    def back_in_s(self) -> float:
-        """How long it takes for some zone to grant a request, at the rate at which they are coming back just now."""
-        rates = [zone.return_rate for zone in self.zones]
-        # Zones tend to come back together, so the others add only part of their rates to the fastest's.
-        rate = max(rates) + (1 - TOGETHER) * (sum(rates) - max(rates))
-        return max(1 / rate, (self.retry_at - self._now).total_seconds()) + self._work.tuning.refusal_s
+        return self.if_granted + self._work.waiting_cost(self.outlook.back_in_s)
 
 
 def cost_of_buying(families: Sequence[FamilyQuote], work: Work) -> float:

@@ -22,12 +22,12 @@ from scaling.model.jobs import Job, JobLocation, Shape
 from scaling.model.reasons import ReasonCode
 from scaling.planner.policies.auto.cheapest_way import CheapestWay, preferred_shape
 from scaling.planner.policies.auto.choice import Choices
-from scaling.planner.policies.auto.families import FamilyKey, family_of
+from scaling.planner.policies.auto.families import family_of
 from scaling.planner.policies.auto.forecast_context import ForecastContext, undecided
 from scaling.planner.policies.auto.pacing import Entry, Pace, Pacer
 from scaling.planner.provisioning.selection import blocked_reason, fitting_orders
 from scaling.planner.scheduling.demand import FreeWait, JobGroup
-from scaling.planner.scheduling.node_template import NodeOption
+from scaling.planner.scheduling.node_template import FamilyKey, NodeOption
 from scaling.planner.scheduling.simulated_node import SimulatedNode
 from scaling.planner.wording import Reason, clock_time
 
@@ -215,7 +215,7 @@ class FreeWaiting:
         return FreeWait(
             preferred=way.preferred,
             paid=frozenset() if committed else way.paid,
-            ask_at=min(quote.unhurried_retry_at for quote in way.quotes) if may_pay else None,
+            ask_at=min(quote.outlook.unhurried_retry_at for quote in way.quotes) if may_pay else None,
             awaited=awaited,
             figures=figures,
             pools=(pool.pool.name,) if pool else (),

@@ -68,7 +68,7 @@ class HeldRoom:
         for sim_node in dear:
             paid_for_s = self._forecast.running.busy_for_s(sim_node)
             cheaper = choice.cheaper_than(sim_node.option, paid_for_s)
-            if cheaper and self._forecast.deadline(job_group.jobs[0]) > cheaper.retry_at:
+            if cheaper and self._forecast.deadline(job_group.jobs[0]) > cheaper.outlook.retry_at:
                 passed_over.add(sim_node)
                 # Without this, the jobs could have a node bought, pass it over, and have another bought.
                 self._choices.bar(job_group, family_of(sim_node.option))

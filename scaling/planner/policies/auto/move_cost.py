@@ -47,9 +47,9 @@ class Mover:
             return 0
         work = self.work.next_stretch()
         costs = [
-            node_cost(work, quote.family.slot_price, uptime=zone.uptime).on_ready_node
-            for quote in self.choice.quotes
-            for zone in quote.zones
+            node_cost(work, family.slot_price, uptime=zone.uptime).on_ready_node
+            for family in self.choice.families.values()
+            for zone in self.choice.outlook(family).zones
         ]
         return min(costs, default=0) * self.members * 3600 / work.mean_s
 

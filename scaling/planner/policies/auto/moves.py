@@ -118,9 +118,9 @@ class Moves:
     def _shape_at(self, job: RunningJob, tenancy: Tenancy, destination: Destination) -> Shape:
         """Spot is sought within the job's own groups, and a job gives up no preference that its node meets."""
         groups = tuple(sorted({each.option.group for each in tenancy.sim_nodes}))
-        key = id(job.shape), destination, groups, tenancy.sim_nodes[0].kind
+        own = job.shape.constraints
+        key = id(job.shape), destination, groups, tenancy.sim_nodes[0].kind if own.preferred else None
         if key not in self._shapes:
-            own = job.shape.constraints
             if destination.priority is not Priority.SPOT:
                 groups = own.groups or tuple(self._forecast.groups)
             constraints = replace(own, groups=groups, preferred_pools=())
@@ -143,8 +143,8 @@ class Moves:
     def _can_buy(self, shape: Shape) -> bool:
         shape, context = self._cluster.fit.representative(shape), self._context
         if id(shape) not in self._is_buyable:
-            quotes = self._choices.of_job(Job(id="", shape=shape, submitted_at=context.now), 1).quotes
-            ask_at = min((quote.unhurried_retry_at for quote in quotes), default=context.now)
+            outlooks = self._choices.outlooks(shape)
+            ask_at = min((outlook.unhurried_retry_at for outlook in outlooks), default=context.now)
             context.requeue_at(ask_at)
             may_ask = self._may_buy and ask_at <= context.now
             self._is_buyable[id(shape)] = may_ask and bool(best_options(context, self._forecast.sizes(shape).orders))

@@ -5,9 +5,8 @@ caller says what the slot costs an hour, and what is expected of its zone.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -55,16 +54,18 @@ def lengths_left(run_time: Distribution | None, done_s: float, tuning: Tuning) -
 class Risk(NamedTuple):
     # Of being evicted at all.
     chance: float
-    evictions: float
-    lost_s: float
+    # The work that is done again, and the waits for new nodes.
+    set_back_s: float
+    # That one eviction loses more than the job can bear.
+    chance_to_be_late: float
 
 
 _NO_RISK = Risk(0.0, 0.0, 0.0)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(slots=True, kw_only=True, eq=False)
 class Work:
-    """What one slot has to do: a job, or one node's share of a gang."""
+    """What one slot has to do: a job, or one node's share of a gang. Choices share it, so none changes it."""
 
     lengths: Lengths
     # It is infinite for a job that never checkpoints.
@@ -79,10 +80,11 @@ class Work:
     slack_s: float | None = None
     # Whether `lengths` are only the first part of the run.
     is_stretch: bool = False
+    mean_s: float = field(init=False)
+    _risks: dict[Lifetime, Risk] = field(init=False, default_factory=dict)
 
-    @cached_property
-    def mean_s(self) -> float:
-        return sum(length_s * chance for length_s, chance in self.lengths)
+    def __post_init__(self) -> None:
+        self.mean_s = sum([length_s * chance for length_s, chance in self.lengths])
 
     def next_stretch(self) -> "Work":
         """All that a choice binds a movable job to, since it can be moved as soon as something else is cheaper.
@@ -102,18 +104,6 @@ class Work:
     def waiting_cost(self, seconds: float) -> float:
         return self.wait_price * max(seconds - self.free_s, 0) / 3600
 
-    def chance_to_be_late(self, uptime: Lifetime | None) -> float:
-        """That one eviction loses more than the job can bear. After a smaller loss, it can still go elsewhere."""
-        if uptime is None or self.slack_s is None:
-            return 0
-        bearable_s, late = self.slack_s - self.boot_s - self.tuning.refusal_s, 0.0
-        for length_s, chance in self.lengths:
-            # An eviction is as likely at any point between two checkpoints.
-            loses_more = min(max(1 - bearable_s / min(self.checkpoint_s, length_s), 0), 1)
-            if loses_more:
-                late += chance * loses_more * -math.expm1(-uptime.hazard(length_s))
-        return late
-
     def risk(self, uptime: Lifetime | None) -> Risk:
         """On a spot node whose zone has so long left to be up. A regular node has `None`."""
         if uptime is None:
@@ -121,10 +111,6 @@ class Work:
         if uptime not in self._risks:
             self._risks[uptime] = self._risk(uptime)
         return self._risks[uptime]
-
-    @cached_property
-    def _risks(self) -> dict[Lifetime, Risk]:
-        return {}
 
     def _risk(self, uptime: Lifetime) -> Risk:
         """Each stretch between checkpoints is tried until it gets through, and a failed try loses half of it."""
@@ -137,7 +123,21 @@ class Work:
             evicted += chance * -math.expm1(-hazard)
             evictions += chance * failed_tries
             lost_s += chance * failed_tries * stretch_s / 2
-        return Risk(evicted, evictions, lost_s)
+        # An evicted job needs a new node, and its first request is likely to be refused.
+        set_back_s = lost_s + evictions * (self.boot_s + self.tuning.refusal_s)
+        return Risk(evicted, set_back_s, self._chance_to_be_late(uptime))
+
+    def _chance_to_be_late(self, uptime: Lifetime) -> float:
+        """After a loss that it can bear, the job can still go elsewhere."""
+        if self.slack_s is None:
+            return 0
+        bearable_s, late = self.slack_s - self.boot_s - self.tuning.refusal_s, 0.0
+        for length_s, chance in self.lengths:
+            # An eviction is as likely at any point between two checkpoints.
+            loses_more = min(max(1 - bearable_s / min(self.checkpoint_s, length_s), 0), 1)
+            if loses_more:
+                late += chance * loses_more * -math.expm1(-uptime.hazard(length_s))
+        return late
 
 
 class Quote(NamedTuple):
@@ -171,18 +171,16 @@ def node_cost(
     work: Work, slot_price: float, *, uptime: Lifetime | None = None, chance: float = 1, unused_s: float = 0
 ) -> Quote:
     """`uptime` is for a spot node, and `chance` is that of getting it. The slot stays empty for `unused_s`."""
-    risk, refusal_s = work.risk(uptime), work.tuning.refusal_s
-    # An evicted job needs a new node, and its first request is likely to be refused.
-    set_back_s = risk.lost_s + risk.evictions * (work.boot_s + refusal_s)
+    risk = work.risk(uptime)
     per_second = slot_price / 3600
-    delay_s = max(set_back_s - risk.chance * (work.slack_s or 0), 0)
-    lateness = work.chance_to_be_late(uptime) * work.tuning.lateness_per_run * per_second * work.mean_s
+    delay_s = max(risk.set_back_s - risk.chance * (work.slack_s or 0), 0)
+    lateness = risk.chance_to_be_late * work.tuning.lateness_per_run * per_second * work.mean_s
     return Quote(
         run=per_second * work.mean_s,
         boot=per_second * work.boot_s,
         unused_room=per_second * unused_s,
-        eviction=per_second * set_back_s + work.wait_price * delay_s / 3600 + lateness,
+        eviction=per_second * risk.set_back_s + work.wait_price * delay_s / 3600 + lateness,
         chance=max(chance, _LEAST_CHANCE),
         # A refusal is never free, since it holds up the pool for other jobs too.
-        per_refusal=work.wait_price * refusal_s / 3600,
+        per_refusal=work.wait_price * work.tuning.refusal_s / 3600,
     )

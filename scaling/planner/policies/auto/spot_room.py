@@ -136,7 +136,7 @@ class SpotRoom:
             # A group whose order puts regular nodes strictly last has chosen spot.
             comes_later = own is not None and own.key.group == family.key.group and own.tier < family.tier
             # Past `max_wait`, a job waits for no zone that has run out.
-            is_too_late = choice.is_overdue and not quote.quotes
+            is_too_late = choice.is_overdue and not quote.outlook.open_zones
             if family.priority is Priority.REGULAR and not (comes_later or is_too_late) and choice.is_allowed(family):
                 buyable.append(quote)
         if buyable:
