@@ -7,6 +7,7 @@ result or an action only once it is sure.
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 from scaling.config.policy import Policy
@@ -85,7 +86,6 @@ class PlanContext:
     def __init__(self, snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) -> None:
         self.snapshot, self.policy, self.now = snapshot, policy, snapshot.now
         self.cache = cache or PlannerCache()
-        self.cluster = ClusterModel(snapshot, policy, self.cache)
         self.actions: list[Action] = []
         self.results: list[SchedulingResult] = []
         self.fits: list[Fit] = []
@@ -102,6 +102,11 @@ class PlanContext:
         self.next_memory = NextMemory()
         self._requeue_at: datetime | None = None
         self._pools_with_an_operation: set[str] = set()
+
+    @cached_property
+    def cluster(self) -> ClusterModel:
+        """A caller that only asks how long jobs may wait seldom needs it."""
+        return ClusterModel(self.snapshot, self.policy, self.cache)
 
     @property
     def timers(self) -> dict[str, datetime]:

@@ -61,7 +61,9 @@ def plan(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) 
 
     # Nodes are bought for the rest, each by the mode of its group. Every job has its result after this, and each mode
     # has said which idle nodes it wants to retain. Running jobs that are to move get what the waiting ones leave.
-    retentions = strategies.scale_up(job_groups, movable_tenancies(context))
+    # Only a committed hour is cheaper than spot.
+    movable = movable_tenancies(context, from_spot=bool(policy.commitments))
+    retentions = strategies.scale_up(job_groups, movable)
     drop_surplus(context, job_groups)
     fall_back_on_retiring_nodes(context, job_groups)
     explain_unmet(context, job_groups)

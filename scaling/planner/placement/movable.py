@@ -45,15 +45,20 @@ def key_of(job: RunningJob) -> str:
     return job.work_id or job.id
 
 
-def movable_tenancies(context: PlanContext) -> list[Tenancy]:
-    """Those whose every job may be moved now. It also carries the moves over, and says why a movable job is not."""
+def movable_tenancies(context: PlanContext, *, from_spot: bool = True) -> list[Tenancy]:
+    """Those whose every job may be moved now. It also carries the moves over, and says why a movable job is not.
+
+    Without `from_spot`, jobs on spot nodes are looked at only if they have a move to follow up.
+    """
     _carry_moves_over(context)
     _keep_passages_clear(context)
+    moves = context.next_memory.job_moves
     with_movable = [
         sim_node
         for node, sim_node in context.cluster.existing_nodes
         for job in node.occupancy.running
         if job.flexibility.movable
+        if from_spot or sim_node.option.pool.offering.priority is Priority.REGULAR or key_of(job) in moves
     ]
     if not with_movable or context.snapshot.unknown:
         return []

@@ -8,6 +8,7 @@ to it in the queue. What is missing is the *shortfall*. Nothing here knows of a 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ class Backlog:
         by_s = self.due_s if by_s is None else by_s
         if not slots:
             return np.zeros(len(by_s))
-        free_s, counts = np.array(slots).T
+        free_s, counts = as_arrays(slots)
         rounds = np.maximum((by_s[:, None] - free_s) // self.run_s[:, None] + 1, 0)
         starts: Array = rounds.dot(counts) * self.share
         if self.gang_slots:
@@ -91,12 +92,17 @@ class Backlog:
         return np.asarray(self.due_s <= self.boot_s + (rounds - 0.5) * self.run_s)
 
 
+def as_arrays(slots: Slots) -> Array:
+    """When they come free, and how many they are. NumPy is several times slower to take the pairs as they are."""
+    return np.fromiter(chain.from_iterable(slots), float, 2 * len(slots)).reshape(-1, 2).T
+
+
 def checkpoints(due_s: Array, most: int) -> tuple[list[int], list[int]]:
     """Cuts a queue into stretches, and returns where each begins and ends. `due_s` never falls along the queue.
 
     A stretch counts as due when its first job is. Each time has its own stretch, unless there are too many.
     """
-    firsts = np.flatnonzero(np.diff(due_s, prepend=-np.inf))
+    firsts = np.concatenate(([True], due_s[1:] > due_s[:-1])).nonzero()[0]
     if len(firsts) > most:
         firsts = firsts[np.linspace(0, len(firsts), most, endpoint=False).astype(int)]
     return firsts.tolist(), [*(firsts[1:] - 1).tolist(), len(due_s) - 1]

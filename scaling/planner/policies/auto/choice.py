@@ -36,7 +36,6 @@ from scaling.planner.provisioning.selection import (
 from scaling.planner.scheduling.demand import JobGroup, remark_on
 from scaling.planner.scheduling.node_template import FamilyKey, NodeOption
 
-
 _SHAPES_REMEMBERED = 4096
 
 

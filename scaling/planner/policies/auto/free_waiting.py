@@ -68,8 +68,10 @@ class FreeWaiting:
             return others
         self._context.requeue_at(self._forecast.next_step_of_waits)
         paced: list[JobGroup] = []
+        # Only jobs that cannot be held are kept off a node by closing it.
+        closes_nodes = any(job_group.jobs[0].steering is None for job_group in self._ways)
         for backlog, share in self._shares(list(backlogs.values())):
-            paced += self._pace(backlog, share)
+            paced += self._pace(backlog, share, closes_nodes=closes_nodes)
         # Further members of a gang wait as its minimum does.
         of_gangs = {each.jobs[0].gang: each.free_wait for each in paced if each.joined}
         for job_group in others:
@@ -179,7 +181,7 @@ class FreeWaiting:
     def _price(self, job_group: JobGroup) -> float:
         return self._forecast.sizes(job_group.shape).slot_price * self._ways[job_group].members
 
-    def _pace(self, job_groups: Sequence[JobGroup], share: float) -> Iterator[JobGroup]:
+    def _pace(self, job_groups: Sequence[JobGroup], share: float, *, closes_nodes: bool) -> Iterator[JobGroup]:
         unit = min(job_groups, key=self._price)
         slot_price = self._forecast.sizes(unit.shape).slot_price
         queue = []
@@ -190,7 +192,7 @@ class FreeWaiting:
         is_held = unit.jobs[0].steering is not None
         # Held jobs are admitted as they are due. A scheduler starts the others by priority and age.
         queue.sort(key=attrgetter("until") if is_held else lambda entry: (-entry.job.priority, entry.job.submitted_at))
-        pace = Pacer(self._forecast, self._ways[unit], unit, queue, share).pace()
+        pace = Pacer(self._forecast, self._ways[unit], unit, queue, share).pace(closes_nodes=closes_nodes)
         self.too_late += pace.too_late
         self._wanted.update(pace.wanted)
         if not is_held:

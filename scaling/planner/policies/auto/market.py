@@ -227,17 +227,17 @@ class Market:
         context = self.context
         options = {option.pool.name: option for order in orders for option in order.options}
         families = find_families(context, role.shapes[0], orders).values()
-        quotes = [FamilyQuote(context, self._zones, family, work) for family in families]
+        quotes = [FamilyQuote(self._zones, family, work) for family in families]
         # By group. Its strict order of priorities stands, for as long as a zone of the first can be asked.
         best_tiers: dict[str, int] = {}
         for quote in sorted(quotes, key=lambda quote: quote.family.tier):
-            if quote.quotes:
+            if quote.outlook.open_zones:
                 best_tiers.setdefault(quote.family.key.group, quote.family.tier)
         for quote in quotes:
             family, cost, must_wait = quote.family, quote.by_asking_now, False
             if family.tier != best_tiers.get(family.key.group, family.tier):
                 continue
-            may_wait = not best_tiers or waits_until > max(context.now, quote.retry_at)
+            may_wait = not best_tiers or waits_until > max(context.now, quote.outlook.retry_at)
             if may_wait and quote.by_waiting < cost:
                 cost, must_wait = quote.by_waiting, True
             if cost < math.inf:

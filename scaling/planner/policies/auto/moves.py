@@ -13,7 +13,6 @@ from scaling.model.constraints import Constraints
 from scaling.model.jobs import Job, RunningJob, Shape
 from scaling.model.placement import Destination, Flexibility
 from scaling.model.pools import Priority
-from scaling.planner.allowance import Allowances
 from scaling.planner.context import PlannedMove
 from scaling.planner.placement.destinations import narrowed
 from scaling.planner.placement.movable import Tenancy, await_room
@@ -33,13 +32,15 @@ from scaling.planner.wording import some_of
 
 # Each try prices every pool. The dearest tenancies are tried first, and the rest as those have gone.
 _MAX_TRIES = 200
+_SPOT = Destination(priority=Priority.SPOT)
 
 
 class Moves:
     def __init__(self, forecast: ForecastContext, choices: Choices, *, may_buy: bool) -> None:
         self._forecast, self._context, self._choices = forecast, forecast.context, choices
         self._cluster, self._tuning, self._may_buy = forecast.context.cluster, forecast.tuning, may_buy
-        self._allowances = Allowances(self._context, forecast.run_times)
+        self._allowances = forecast.allowances
+        self._has_commitments = bool(self._context.policy.commitments)
         self._shapes: dict[tuple[object, ...], Shape] = {}
         # By the id of a shape: whether there is any room or node to be had for it, and whether a node is.
         self._is_possible: dict[int, bool] = {}
@@ -60,19 +61,20 @@ class Moves:
         """Commitments come first."""
         if all(sim_node.is_covered for sim_node in tenancy.sim_nodes):
             return
-        orders = self._forecast.sizes(tenancy.jobs[0].shape).orders
-        sizes = [order.size.name for order in orders if order.is_reserved]
-        sizes += [each.vm_size for each in (*self._forecast.empty, *self._forecast.arriving) if each.is_covered]
-        for size in dict.fromkeys(sizes):
-            yield Destination(priority=Priority.REGULAR, vm_size=size)
+        if self._has_commitments:
+            orders = self._forecast.sizes(tenancy.jobs[0].shape).orders
+            sizes = [order.size.name for order in orders if order.is_reserved]
+            sizes += [each.vm_size for each in (*self._forecast.empty, *self._forecast.arriving) if each.is_covered]
+            for size in dict.fromkeys(sizes):
+                yield Destination(priority=Priority.REGULAR, vm_size=size)
         option = max((each.option for each in tenancy.sim_nodes), key=lambda each: each.price_per_hour)
         if option.pool.offering.priority is Priority.REGULAR and self._may_use_spot(option):
-            yield Destination(priority=Priority.SPOT)
+            yield _SPOT
 
     def _may_use_spot(self, option: NodeOption) -> bool:
         """A group that lists regular nodes first has spot only as a fallback."""
-        orders = self._cluster.node_options.fallback_orders(option.group)
-        spot_tiers = [order.tier for order in orders if order.options[0].pool.offering.priority is Priority.SPOT]
+        orders = self._cluster.node_options.layout.orders(option.group)
+        spot_tiers = [tier for tier, alike in orders if alike[0].pool.offering.priority is Priority.SPOT]
         return bool(spot_tiers) and min(spot_tiers) == 0
 
     def _try(self, tenancy: Tenancy, destination: Destination) -> bool:

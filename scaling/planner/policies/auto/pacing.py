@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from scaling.forecast.distribution import ForecastLevel
 from scaling.forecast.scenarios import Array
 from scaling.model.jobs import Job, RunningJob
 from scaling.model.nodes import NodeState
-from scaling.planner.policies.auto.backlog import Backlog, checkpoints
+from scaling.planner.policies.auto.backlog import Backlog, as_arrays, checkpoints
 from scaling.planner.policies.auto.cheapest_way import CheapestWay
 from scaling.planner.policies.auto.forecast_context import ForecastContext
 from scaling.planner.policies.auto.supply import jobs_on
@@ -92,9 +92,11 @@ class Pacer:
         due_s = np.array([entry.until.timestamp() for entry in queue]) - forecast.now_s
         due_s = np.minimum.accumulate(due_s[::-1])[::-1]
         firsts, self._lasts = checkpoints(due_s, self._tuning.backlog_checkpoints)
-        needed = np.array(list(accumulate(entry.copies * entry.slots for entry in queue)))[self._lasts]
+        so_far = list(accumulate(entry.copies * entry.slots for entry in queue))
+        needed = np.array([so_far[last] for last in self._lasts])
         stretches = [queue[first : last + 1] for first, last in zip(firsts, self._lasts, strict=True)]
-        work_s = np.cumsum(np.diff(needed, prepend=0) * [self._mean_run_s(stretch) for stretch in stretches])
+        added = [after - before for before, after in pairwise([0, *needed.tolist()])]
+        work_s = np.multiply(added, [self._mean_run_s(stretch) for stretch in stretches]).cumsum()
         self._backlog = Backlog(
             due_s=due_s[firsts],
             needed=needed,
@@ -107,7 +109,8 @@ class Pacer:
         )
         self._waited_s = forecast.now_s - np.array([queue[first].job.submitted_at.timestamp() for first in firsts])
 
-    def pace(self) -> Pace:
+    def pace(self, *, closes_nodes: bool) -> Pace:
+        """The busy nodes are sorted into surplus and wanted only if the caller `closes_nodes`."""
         backlog, cheap, dear = self._backlog, self._cheap, self._dear
         pace = Pace(committed=self._committed_pool)
         beyond_commitments = backlog.needed - backlog.starts_on(self._committed.all)
@@ -115,7 +118,7 @@ class Pacer:
         # The jobs at the front take the committed room that is free, before any that is bought.
         free_committed = sum(count for _, count in self._committed.unused + self._committed.arriving) * backlog.share
 
-        to_buy = self._cheap_slots_to_add(beyond_commitments, self._allowed(new_slots, cheap.all + dear.all))
+        to_buy = self._cheap_slots_to_add(beyond_commitments, new_slots)
         pace.paid_slots = to_buy and to_buy + free_committed
         # A node that has been asked for is not counted on here, since a zone that has run out is asked again and again.
         shortfall = beyond_commitments - backlog.starts_on(cheap.busy + cheap.unused)
@@ -125,12 +128,13 @@ class Pacer:
         free_cheap = sum(count for _, count in cheap.unused) * backlog.share
         pace.pressed_slots = to_press and to_press + free_committed + free_cheap
 
-        self._shed(pace, dear, backlog.slots_to_spare(pressing, dear.busy))
-        self._shed(pace, cheap, backlog.slots_to_spare(beyond_commitments, cheap.busy) if pace.committed else 0)
+        if closes_nodes:
+            self._shed(pace, dear, backlog.slots_to_spare(pressing, dear.busy))
+            self._shed(pace, cheap, backlog.slots_to_spare(beyond_commitments, cheap.busy) if pace.committed else 0)
         pace.too_late = self._too_late(new_slots)
         return pace
 
-    def _cheap_slots_to_add(self, shortfall: Array, allowed: Array) -> int:
+    def _cheap_slots_to_add(self, shortfall: Array, new_slots: float) -> int:
         backlog, tuning = self._backlog, self._tuning
         if not self._way.paid:
             return 0
@@ -139,6 +143,7 @@ class Pacer:
             # A lone job loses nothing by waiting on for a committed hour, unless the spot that it would get may go.
             gains = (shortfall > backlog.slots_a_job) & (backlog.starts_on_a_new_slot(backlog.due_s) > 1)
             is_time = has_learnt & (gains | self._way.is_spot)
+            allowed = self._allowed(new_slots, self._cheap.all + self._dear.all)
             shortfall = np.where(is_time, shortfall, backlog.pressing(shortfall, allowed))
         by_s = backlog.due_s
         if self._way.is_spot:
@@ -150,7 +155,7 @@ class Pacer:
     def _allowed(self, new_slots: float, existing: Sequence[tuple[float, float]]) -> Array:
         """The slots that there could be by each checkpoint."""
         due_s = self._backlog.due_s
-        free_s, counts = np.array([(0, new_slots), *existing]).T
+        free_s, counts = as_arrays([(0, new_slots), *existing])
         return np.asarray((free_s <= due_s[:, None]).dot(counts) * self._backlog.share)
 
     def _new_slots_allowed(self) -> float:
