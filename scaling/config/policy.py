@@ -133,7 +133,8 @@ def make_policy(configuration: Configuration, cluster: Cluster, catalog: Catalog
         team_budgets=_budgets(cluster.teams),
         team_max_waits=fleet_waits | _max_waits(cluster.teams),
         fleet=fleet_limits(configuration, fleet) if fleet else None,
-        subscription=split_resource_id(cluster.resource_id)[0].lower(),
+        # The cluster of a replay's world has no id.
+        subscription=split_resource_id(cluster.resource_id)[0].lower() if cluster.resource_id else "",
         shared_commitments=configuration.commitments(),
         zone_rule=configuration.cloud.zone_rule(catalog.region),
         timing=cluster.timing,
