@@ -73,7 +73,7 @@ def _first_unmet_role(context: PlanContext, job_group: JobGroup) -> JobGroup:
 
 def _explain_role(context: PlanContext, role: JobGroup, misfits: Misfits) -> _Explanation:
     """Single jobs count as one role."""
-    orders = fitting_orders(context, role.shapes, context.policy.groups)
+    orders: Sequence[FallbackOrder] = fitting_orders(context, role.shapes, context.policy.groups)
     if not orders:
         text = next(filter(None, map(misfits.why, role.shapes)), "no one pool fits all of its gang")
         return _Explanation(SchedulingStatus.IMPOSSIBLE, [Reason(ReasonCode.MISFIT, text)], text)

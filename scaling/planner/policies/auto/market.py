@@ -246,7 +246,7 @@ class Market:
                     price=role.members * family.slot_price,
                     option=options[family.pools[0].name],
                     must_wait=must_wait,
-                    unhurried_at=quote.unhurried_retry_at,
+                    unhurried_at=quote.outlook.unhurried_retry_at,
                 )
 
     def _allowed_orders(self, role: Role) -> list[FallbackOrder]:
