@@ -1,6 +1,7 @@
 """One configured fleet, with its connections. It lasts until the configuration changes."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -13,6 +14,7 @@ from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.snapshot import build_snapshot
 from scaling.fleet.ports import FleetConfig
 from scaling.model.forecasts import Forecasts
+from scaling.planner.cache import PlannerCache
 from scaling.runtime.announced import fleet_inbox
 from scaling.runtime.answers import MessageCache
 from scaling.runtime.board import StoredBoard
@@ -44,11 +46,12 @@ class ManagedFleet:
     assignment_cache: AssignmentCache = field(default_factory=dict)
     message_cache: MessageCache = field(default_factory=MessageCache)
     _connected: Sequence[Inbox] | None = None
+    _planner_caches: dict[str, PlannerCache] = field(default_factory=lambda: defaultdict(PlannerCache))
     _forecasts: dict[str, tuple[datetime, Forecasts]] = field(default_factory=dict)
 
     def config(self) -> FleetConfig:
         policies = {name: cluster.policy for name, cluster in self.clusters().items()}
-        return FleetConfig(name=self.name, settings=self.settings, policies=policies)
+        return FleetConfig(name=self.name, settings=self.settings, policies=policies, caches=self._planner_caches)
 
     def board(self, confirm_lease: Callable[[], None]) -> StoredBoard:
         return StoredBoard(self.storage.tables, self.name, cache=self.assignment_cache, confirm_lease=confirm_lease)

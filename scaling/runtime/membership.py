@@ -13,6 +13,8 @@ from scaling.model.fleet import Assignment, Custody
 from scaling.runtime.app import App
 from scaling.runtime.fleet import ManagedFleet
 from scaling.runtime.journal import StoredJournal
+from scaling.runtime.stored_state import ClusterState
+from scaling.runtime.wakeups import request_cycle, request_step
 
 
 class Membership:
@@ -35,17 +37,26 @@ class Membership:
             if assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
         }
 
+    def leave_if_done(self, state: ClusterState) -> None:
+        """Call it after the cycle, which has stored the run of the cluster's last job."""
+        if self._cluster not in self.fleet.settings.clusters and self.given() == {}:
+            state.fleet = None
+
+    def wake_others(self, app: App) -> None:
+        if self.member.returns:
+            request_step(app, self.fleet.name)
+        for other in sorted(self.member.to_wake & app.configuration().clusters.keys()):
+            request_cycle(app, other)
+
 
 def join_fleet(app: App, journal: StoredJournal, notes: list[Note]) -> Membership | None:
     """`None`, and no call to storage, for a cluster that is in no fleet and has no job of one."""
     configuration, state, cluster = app.configuration(), journal.state, journal.cluster.name
     configured = configuration.fleet_of(cluster)
     if state.fleet and state.fleet != configured and state.fleet in configuration.fleets:
-        former = Membership(app.fleet(state.fleet), journal)
-        if former.given() != {}:
-            then = f", and joins {configured} after them" if configured else ""
-            notes.append(Note(f"fleet {state.fleet}", f"no longer lists {cluster}, which sees its jobs out{then}"))
-            return former
+        then = f", and joins {configured} after them" if configured else ""
+        notes.append(Note(f"fleet {state.fleet}", f"no longer lists {cluster}, which sees its jobs out{then}"))
+        return Membership(app.fleet(state.fleet), journal)
     if state.fleet != configured:
         state.fleet = configured
         journal.checkpoint(state)  # before any job is claimed

@@ -19,7 +19,6 @@ from scaling.runtime.wakeups import (
     has_no_news,
     pass_on_request,
     request_cycle,
-    request_step,
     send_cycle,
 )
 from scaling.store.commands import Commands
@@ -149,16 +148,16 @@ def _run(app: App, journal: StoredJournal, message: CycleMessage) -> None:
         notes.append(Note("configuration", f"the last good one is in use, because {app.published.problem}"))
     membership = join_fleet(app, journal, notes)
     result = run_cycle(state, config, journal.ports(membership), notes)
+    if membership:
+        membership.leave_if_done(state)
     begin_rehearsal(state, waiting.values(), now)
     state.notes = result.decision.notes
     due = min(filter(None, (result.requeue_at, next_step_at(journal))), default=None)
     wakeups.plan_again_at = due and max(due, wakeups.resting_until or due)
     arrange_wakeup(journal)
     commands.remove(waiting)
-    if membership and membership.member.returns:
-        request_step(app, membership.fleet.name)
-    for other in sorted(membership.member.to_wake & app.configuration().clusters.keys()) if membership else ():
-        request_cycle(app, other)
+    if membership:
+        membership.wake_others(app)
     _adopt_region(app, journal)
     advance_rehearsal(journal)
 
