@@ -11,7 +11,7 @@ from scaling.config.fields import shortened, suggestion
 from scaling.config.fleets import Fleet
 from scaling.runtime.answers import answers_under
 from scaling.runtime.app import App
-from scaling.runtime.stored_state import read_state
+from scaling.runtime.stored_state import read_state_unless_damaged
 from scaling.store.job_log import JobLog
 from scaling.workloads.queue.fold import Story, attempts
 from scaling.workloads.queue.messages import Message
@@ -87,7 +87,7 @@ def _fleets_served_by(app: App, name: str) -> list[str]:
     if not configuration.fleets:
         return []
     if cluster.fleets_served is None:
-        state = read_state(app.storage.blobs, name)
+        state = read_state_unless_damaged(app.storage.blobs, name)
         served = {configuration.fleet_of(name), state.fleet if state else None}
         cluster.fleets_served = [fleet for fleet in configuration.fleets if fleet in served]
     return cluster.fleets_served

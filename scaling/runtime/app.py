@@ -26,7 +26,7 @@ from scaling.runtime.cluster import ManagedCluster, connect_schedulers
 from scaling.runtime.fleet import ManagedFleet, connect_inboxes
 from scaling.runtime.published import Published
 from scaling.runtime.shared_use import StoredLedger
-from scaling.runtime.stored_state import read_state, state_of
+from scaling.runtime.stored_state import read_state_unless_damaged, state_of
 from scaling.runtime.stranding import refuse_stranding
 from scaling.store.ports import Storage, StorageError
 
@@ -109,7 +109,9 @@ class App:
         if cluster is None:
             return None
         if cluster.resource_id not in self._regions:
-            inventory = state_of(cluster.resource_id, read_state(self.storage.blobs, name)).pools.inventory
+            inventory = state_of(
+                cluster.resource_id, read_state_unless_damaged(self.storage.blobs, name)
+            ).pools.inventory
             if inventory is None:
                 return None
             self._regions[cluster.resource_id] = inventory.region

@@ -15,7 +15,7 @@ from scaling.model.reasons import ReasonCode
 from scaling.model.snapshot import Snapshot
 from scaling.rehearsal.record import Rehearsal
 from scaling.runtime.backlog import Backlog
-from scaling.store.formats import unpack
+from scaling.store.formats import DamagedError, unpack
 from scaling.store.migrations import upgrade_state
 from scaling.store.names import STATE_CONTAINER
 from scaling.store.ports import Blobs
@@ -99,6 +99,14 @@ def unpack_state(data: bytes, cluster: str) -> ClusterState:
 def read_state(blobs: Blobs, cluster: str) -> ClusterState | None:
     data = blobs.read(STATE_CONTAINER, state_blob(cluster))
     return unpack_state(data, cluster) if data else None
+
+
+def read_state_unless_damaged(blobs: Blobs, cluster: str) -> ClusterState | None:
+    """For a reader that serves other clusters too. The cluster's own next cycle reports the damage."""
+    try:
+        return read_state(blobs, cluster)
+    except DamagedError:
+        return None
 
 
 def state_of(resource_id: str, stored: ClusterState | None) -> ClusterState:

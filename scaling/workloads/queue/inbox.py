@@ -118,6 +118,12 @@ class QueueInbox:
 
     def _fleet_job(self, key: str, story: Story, whereabouts: Whereabouts) -> FleetJob:
         submission, started_in = story.submission, whereabouts.started_in(story)
+        last_ran_in = (started_in if story.started_at else None) or whereabouts.last_ran_in(story)
+        stays_because = None
+        if story.previous and story.previous.is_left_to_its_pods:
+            # A restarted submitter finds the pods that it has made only in their own cluster.
+            last_ran_in = last_ran_in or whereabouts.started_in(story.previous)
+            stays_because = "it was submitted again with no end reported, and its pods may still be running there"
         return FleetJob(
             key=key,
             id=story.job_id,
@@ -125,6 +131,7 @@ class QueueInbox:
             regions=submission.regions if submission else (),
             sent_to=started_in or whereabouts.given_to(story),
             started_in=started_in,
-            last_ran_in=(started_in if story.started_at else None) or whereabouts.last_ran_in(story),
+            last_ran_in=last_ran_in,
+            stays_because=stays_because,
             checkpoint_follows=submission.checkpoint_follows if submission else None,
         )

@@ -137,6 +137,13 @@ def test_an_announced_jobs_pods_are_counted_once_and_remembered_for_a_day():
     assert read(26 * 60).announced == {}
 
 
+def test_an_announced_job_is_alive_until_its_last_pod_has_ended():
+    read, label = Readings(), {"labels": {"poolcast/job-id": "run-41"}}
+    done = bound("a", "n", phase="Succeeded", ended=NOW, **label)
+    assert read(0, done, waiting("b", **label)).announced_alive == {"run-41"}
+    assert not read(1, done).announced_alive
+
+
 @pytest.mark.parametrize(
     ("fields", "name"),
     [

@@ -6,6 +6,8 @@ import pytest
 
 from scaling.client import InputError
 from scaling.model.decision import ActionKind
+from scaling.runtime.stored_state import state_blob
+from scaling.store.names import STATE_CONTAINER
 from scaling.workloads.queue.messages import parse_message
 from tests.fleet_rig import FLEET, FleetRig
 from tests.workloads.queue.cycles import NODE, SPOT, Cycle
@@ -82,6 +84,13 @@ def test_a_binding_is_not_checked_against_a_guess_at_the_region():
     request(rig, "a", fleet=FLEET, regions=["westus3"])
     assert list(Step(rig).jobs) == ["a"]
     assert "has not been read yet" in rig.rejected()[0].reason
+
+
+def test_one_clusters_damaged_state_keeps_out_no_job(rig):
+    rig.storage.blobs.write(STATE_CONTAINER, state_blob("east"), b"damaged")
+    rig.restart()
+    request(rig, "a", fleet=FLEET, regions=["westus3"])
+    assert list(Step(rig).jobs) == ["a"]
 
 
 @pytest.mark.parametrize(

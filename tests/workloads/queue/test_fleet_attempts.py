@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scaling.client import InputError
+from scaling.fleet.assignments import terms_of
 from scaling.model.decision import ActionKind
 from scaling.model.jobs import JobLocation
 from scaling.model.placement import HELD
@@ -156,6 +157,19 @@ def test_a_job_stays_in_its_cluster_until_its_pods_have_ended(rig):
         rig.skip(hours=12)
     Cycle(rig, "west").end(ended)
     assert (Step(rig).end().jobs, stored_runs(rig), nothing_is_left(rig)) == ({}, [], True)
+
+
+@pytest.mark.parametrize("has_reported_an_end", [False, True])
+def test_a_job_whose_pods_may_be_running_goes_nowhere_else(rig, has_reported_an_end):
+    ticket = admitted_in(rig, "west", checkpoint_follows=True)
+    Cycle(rig, "west").end(Report(announced={"a": 1}, announced_alive=frozenset({"a"})))
+    rig.skip(minutes=1)
+    if has_reported_an_end:
+        ticket.resubmit(evicted=True)
+    else:
+        request(rig, "a", fleet=FLEET, gpus=1, checkpoint_follows=True)
+    terms = terms_of(Step(rig).jobs["a"], rig.app.fleet(FLEET).settings)
+    assert (terms.data_in, terms.allow("east", "eastus2")) == ("west", has_reported_an_end)
 
 
 def test_a_reader_between_a_new_version_and_its_write_does_not_keep_what_it_saw(rig):
