@@ -1,20 +1,21 @@
 # The alerts of docs/operating.md, for a Prometheus that scrapes GET /api/metrics.
+# In the label `cluster`, a fleet goes by its own name.
 groups:
   - name: poolcast
     rules:
       - alert: PoolcastNoRecentCycle
         # The app serves the metrics too, so one that is down has none.
-        expr: poolcast_alarm{kind="stale"} > 0 or absent(poolcast_halted)
+        expr: poolcast_alarm{kind=~"stale|fleet_stopped"} > 0 or absent(poolcast_halted)
         for: 7m
         labels: { severity: critical }
         annotations:
-          summary: No cycle has run for 10 minutes, or the app cannot be scraped. Nothing is bought, admitted or given back.
+          summary: A cluster has had no cycle or a fleet no step for 10 minutes, or the app cannot be scraped. Nothing is bought, admitted or given back.
       - alert: PoolcastBlind
         expr: poolcast_sources_unreadable > 0
         for: 15m
         labels: { severity: critical }
         annotations:
-          summary: AKS or a scheduler of {{ $labels.cluster }} is unreadable, so no node is removed.
+          summary: AKS or a source of jobs of {{ $labels.cluster }} is unreadable. `poolcast status` says what that stops.
       - alert: PoolcastHalted
         expr: poolcast_halted > 0
         for: 15m
@@ -31,7 +32,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: Cluster {{ $labels.cluster }} has an alarm about a job, a node or a record. See `poolcast status`.
+          summary: The cluster or fleet {{ $labels.cluster }} has an alarm about a job, a node or a record. See `poolcast status`.
       - alert: PoolcastLongWait
         # Time that a job has allowed itself does not count.
         expr: poolcast_jobs_longest_wait_seconds > 3600
@@ -47,4 +48,4 @@ groups:
         expr: poolcast_jobs_fallback_exhausted > 0
         labels: { severity: warning }
         annotations:
-          summary: Jobs in {{ $labels.cluster }} wait because of holds or quota, with no zone or size left to try.
+          summary: Jobs in {{ $labels.cluster }} wait because of holds or quota, with no zone or size left to try. `poolcast status` says what would help.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from catalog.sizes import VmSize, quota_key
-from scaling.aks.failures import Cause, Failure
+from scaling.aks.failures import Cause, Failure, codes_of
 from scaling.model.capacity import REGIONAL_QUOTA, SPOT_QUOTA, Hold, Quota, quota_keys, subnet_key
 from scaling.model.pools import Pool, Priority
 from scaling.model.records import Attempt
@@ -22,6 +22,9 @@ _EARLY_EVICTIONS_TO_HOLD = 3
 _FIRST_BACKOFF = timedelta(minutes=1)
 # A request that rents machines for nothing starts where one that costs nothing ends, and doubles from there.
 PARTIAL_DELIVERY = "PartialDelivery"
+_SPOT_EVICTIONS = "SpotEvictions"
+# A hold with one of these codes says that the region has too few such machines, so another region may help.
+SHORTAGE_CODES = {*codes_of(*OUT_OF_CAPACITY, Cause.NOT_OFFERED), PARTIAL_DELIVERY, _SPOT_EVICTIONS}
 _LONGEST_HOLD_AFTER_WASTE = timedelta(hours=6)
 _QUOTA_KEYS = {Cause.SPOT_QUOTA: SPOT_QUOTA, Cause.REGIONAL_QUOTA: REGIONAL_QUOTA}
 QUOTA_CAUSES = (Cause.FAMILY_QUOTA, *_QUOTA_KEYS)
@@ -41,7 +44,7 @@ def hold_after_evictions(vm_size: str, in_a_row: int, now: datetime) -> Hold | N
     if in_a_row < _EARLY_EVICTIONS_TO_HOLD:
         return None
     until = now + capacity_backoff(in_a_row - _EARLY_EVICTIONS_TO_HOLD)
-    return Hold(code="SpotEvictions", until=until, vm_size=vm_size, priority=Priority.SPOT)
+    return Hold(code=_SPOT_EVICTIONS, until=until, vm_size=vm_size, priority=Priority.SPOT)
 
 
 def hold_after_waste(attempt: Attempt, in_a_row: int, cost: float, now: datetime) -> Hold:

@@ -67,6 +67,10 @@ _RULES: tuple[tuple[tuple[str, ...], str, Cause], ...] = (
 _CODE_IN_TEXT = re.compile(r"""code\\?["']?\s*[:=]\s*\\?["']?(\w+)""", re.IGNORECASE)
 
 
+def codes_of(*causes: Cause) -> set[str]:
+    return {code for codes, _, cause in _RULES if cause in causes for code in codes}
+
+
 def read_failure(reply: Any) -> Failure:
     """From a reply's text, or from an error that is decoded already."""
     whole = reply if isinstance(reply, str) else json.dumps(reply)

@@ -43,6 +43,15 @@ def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cluster", metavar="NAME", help=CLUSTER_NAME)
 
 
+def add_scope_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    """For a command that covers a fleet as well as a cluster. The two share no name, so one option serves both."""
+    add_storage_argument(parser)
+    add_sandbox_argument(parser)
+    parser.add_argument(
+        "--cluster", "--fleet", metavar="NAME", help=f"a cluster or a fleet of the configuration (default: {default})"
+    )
+
+
 def find_account(arguments: argparse.Namespace) -> tuple[Account, dict[str, str]]:
     """The account, and the app settings that go with it."""
     environ = dict(os.environ)

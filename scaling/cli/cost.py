@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 
 from catalog.errors import InputError
 from scaling.cli.arguments import WHEN, add_json_argument
-from scaling.cli.connection import add_sandbox_argument, add_storage_argument, connected
+from scaling.cli.connection import add_scope_arguments, connected
+from scaling.cli.fleet_cost import fleet_document, fleet_text, transfer_rows
 from scaling.cli.tables import format_table, warn, wrapped, write_csv
 from scaling.controller.state.budgets import month_start
 from scaling.reports.budgets import describe_budget
@@ -38,9 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     add_json_argument(form, "all the breakdowns, the commitments' use and the budgets")
     form.add_argument("--csv", action="store_true", help="print CSV instead: a row for each group, team and job name")
-    add_storage_argument(parser)
-    add_sandbox_argument(parser)
-    parser.add_argument("--cluster", metavar="NAME", help="only this cluster of the configuration (default: all)")
+    add_scope_arguments(parser, "all")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -85,12 +84,17 @@ def _print(statement: Statement, arguments: argparse.Namespace) -> None:
     if costs.covered_dollars:
         print(wrapped(f"Commitments paid for nodes that would have cost another {dollars(costs.covered_dollars)}."))
     budgets = [(cluster, budget) for cluster, alike in statement.budgets.items() for budget in alike]
+    budgets += [("", budget) for fleet in statement.fleets for budget in fleet.budgets]
     for cluster, budget in sorted(budgets, key=lambda pair: (not pair[1].is_spent, not pair[1].is_nearly_spent)):
         text = describe_budget(budget)
-        text = f"In {cluster}, {text}" if len(clusters) > 1 else text[0].upper() + text[1:]
+        text = f"In {cluster}, {text}" if cluster and len(clusters) > 1 else text[0].upper() + text[1:]
         print(wrapped(text, "!! " if budget.is_spent or budget.is_nearly_spent else "", "   "))
-    if costs.dollars:
+    # A fleet's own tables are by cluster and by team.
+    is_one_fleet = any(len(fleet.by_cluster) == len(clusters) for fleet in statement.fleets)
+    if costs.dollars and not (is_one_fleet and arguments.by in ("cluster", "team")):
         print(f"\n{_table(statement, arguments.by, None if arguments.all else _MAX_ROWS)}")
+    for fleet in statement.fleets:
+        print(f"\n{fleet_text(fleet, None if arguments.all else _MAX_ROWS)}")
     if statement.commitments:
         print(f"\n{_commitments_table(statement)}")
 
@@ -129,6 +133,8 @@ def _csv_rows(statement: Statement) -> Iterator[dict[str, object]]:
         for group in costs.groups:
             for kind, amount in overhead_of(group).items():
                 yield {"cluster": cluster, "group": group.group, "kind": kind, "dollars": _figure(amount)}
+    for fleet in statement.fleets:
+        yield from transfer_rows(fleet)
     for use in statement.commitments:
         for kind, amount in (("commitment used", use.used), ("commitment unused", use.unused)):
             figures = {"amount": _figure(amount), "unit": use.unit, "prepaid": _figure(use.dollars(amount))}
@@ -163,6 +169,7 @@ def _document(statement: Statement) -> dict[str, Any]:
         "budgets": _budgets(statement, "team"),
         "group_budgets": _budgets(statement, "group"),
         "cluster_budgets": _budgets(statement, "cluster"),
+        "fleets": [fleet_document(fleet) for fleet in statement.fleets],
     }
 
 

@@ -1,7 +1,7 @@
 """Actions and stored decisions, as the commands print them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -50,7 +50,12 @@ def action_line(action: Action) -> str:
     return f"{deed(action)}: {action.reason}"
 
 
-def result_lines(results: Iterable[SchedulingResult], nouns: Mapping[str, str], most: int | None = None) -> list[str]:
+def result_lines(
+    results: Iterable[SchedulingResult],
+    nouns: Mapping[str, str],
+    most: int | None = None,
+    remedy: Callable[[SchedulingResult], str] = remedy_of,
+) -> list[str]:
     """The waiting pods and jobs under a heading for each status, the gravest first. `nouns` is by id."""
     by_heading: dict[str, list[SchedulingResult]] = defaultdict(list)
     for result in sorted(results, key=lambda each: list(HEADINGS).index(each.status)):
@@ -64,8 +69,8 @@ def result_lines(results: Iterable[SchedulingResult], nouns: Mapping[str, str], 
         lines += [wrapped(f"{some_of(ids)}: {why}", "  ", "    ") for why, ids in islice(by_reason.items(), most)]
         if most and len(by_reason) > most:
             lines.append(f"  and {counted(len(by_reason) - most, 'more reason')}")
-        remedies = filter(None, dict.fromkeys(map(remedy_of, alike)))
-        lines += [wrapped(f"What would help: {remedy}.", "  ", "    ") for remedy in remedies]
+        remedies = filter(None, dict.fromkeys(map(remedy, alike)))
+        lines += [wrapped(f"What would help: {text}.", "  ", "    ") for text in remedies]
     return lines
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from catalog.errors import InputError
 from scaling.cli.arguments import WHEN
-from scaling.cli.connection import add_connection_arguments, connected
+from scaling.cli.connection import add_scope_arguments, connected
 from scaling.cli.tables import printable
 from scaling.config.output_files import whole_file
-from scaling.reports.operations import operations_report
+from scaling.reports.fleets.view import scope_named
+from scaling.reports.operations import report_on
 from scaling.reports.period import DEFAULT_PERIOD, parse_start
 from scaling.reports.savings.period import saving_section
-from scaling.reports.view import look_at
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--since", default=DEFAULT_PERIOD, metavar="WHEN", help=f"the period's start: {WHEN} (default: %(default)s)"
     )
-    add_connection_arguments(parser)
+    add_scope_arguments(parser, "the only or default cluster, and its fleet")
 
 
 def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
-        view = look_at(app, arguments.cluster)
-        since = parse_start(arguments.since, view.now, "--since")
-        page = operations_report(view, since, saving_section)
+        scope = scope_named(app, arguments.cluster)
+        page = report_on(scope, parse_start(arguments.since, scope.now, "--since"), saving_section)
     try:
         with whole_file(arguments.output) as file:
             file.write(page)

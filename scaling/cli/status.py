@@ -2,20 +2,27 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from scaling.cli.arguments import add_json_argument
-from scaling.cli.connection import add_connection_arguments, connected
+from scaling.cli.connection import add_scope_arguments, connected
 from scaling.cli.decisions import result_lines
+from scaling.cli.fleet_status import FLEET_FIGURES, Section, cause_lines, fleet_sections, fleet_summary
 from scaling.cli.tables import format_table, wrapped
 from scaling.model.pools import PoolState
 from scaling.planner.wording import counted, noun_for, some_of
-from scaling.reports.attention import attention_of
+from scaling.reports.fleets.alarms import alarms_in
+from scaling.reports.fleets.attention import attention_in
+from scaling.reports.fleets.status import FleetStatus, fleet_status
+from scaling.reports.fleets.view import Scope, scope_named
 from scaling.reports.phrases import clock_time, dollars, since, time_and_distance
+from scaling.reports.remedies import Remedies
 from scaling.reports.status import ClusterStatus, PoolStatus, SpendStatus, status_of
-from scaling.reports.view import look_at
 
 _MOST_ROWS = 15
 _MOST_REASONS = 5
@@ -28,9 +35,6 @@ _FLAGS = {
 }
 _FIGURES = ("NODES", "BUSY", "IDLE", "MIN", "MAX", "GPUS IN USE", "PER HOUR", "THIS MONTH", "BUDGET", "COUNT", "COPIES")
 
-# A title, the headers and the rows.
-_Section = tuple[str, Sequence[str], Sequence[Sequence[object]]]
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
@@ -40,38 +44,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all", action="store_true", help=f"show every row (default: the first {_MOST_ROWS} of each list)"
     )
-    add_connection_arguments(parser)
+    add_scope_arguments(parser, "the only or default cluster, and its fleet")
     add_json_argument(parser, "every row, and `alarms`, which is empty when all is well")
 
 
 def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
-        view = look_at(app, arguments.cluster)
-        status = status_of(view)
-    if arguments.json:
-        print(json.dumps(TypeAdapter(ClusterStatus).dump_python(status, mode="json"), indent=2))
-        return 0
-    noun, nouns = noun_for(view.snapshot.jobs), {job.id: noun_for([job]) for job in view.snapshot.jobs}
-    attention = attention_of(view, status)
-    waiting = f"{counted(status.waiting_jobs, noun)} waiting" if status.waiting_jobs else "nothing waiting"
-    cost = "an unknown price" if _unpriced_groups(status) else f"{dollars(status.spend.dollars_per_hour)} an hour"
-    nodes = f"{counted(len(status.nodes), 'node')} at {cost}"
-    print(wrapped(f"Cluster {status.cluster}: {nodes}, {waiting}. {attention.verdict}."))
-    if status.spend.price_caveat:
-        print(wrapped(status.spend.price_caveat))
-    for problem in (*attention.problems, *attention.broken_nodes[: None if arguments.all else _MOST_REASONS]):
-        print(wrapped(problem, "!! ", "   "))
-    for line in result_lines(attention.stuck, nouns, None if arguments.all else _MOST_REASONS):
-        print(line)
-    read = f"; AKS was last read {since(status.read_at, status.at)} ago" if status.read_at else ""
-    print(f"\n{wrapped(_spend(status.spend))}\nIt is {clock_time(status.at, status.at)}{read}.")
-    for title, headers, rows in (*_capacity(status), *_work(status, noun)):
+        scope = scope_named(app, arguments.cluster)
+        status = status_of(scope.cluster) if scope.cluster else None
+        fleet = fleet_status(scope.fleet) if scope.fleet else None
+        if arguments.json:
+            print(json.dumps(_document(scope, status, fleet), indent=2))
+            return 0
+        print(*_opening(scope, status, fleet, None if arguments.all else _MOST_REASONS), sep="\n")
+    sections = list(fleet_sections(fleet, scope.now)) if fleet else []
+    if scope.cluster and status:
+        read = f"; AKS was last read {since(status.read_at, status.at)} ago" if status.read_at else ""
+        print(f"\n{wrapped(_spend(status.spend))}\nIt is {clock_time(status.at, status.at)}{read}.")
+        sections = [*_capacity(status), *_work(status, noun_for(scope.cluster.snapshot.jobs)), *sections]
+    for title, headers, rows in sections:
         shown = rows if arguments.all else rows[:_MOST_ROWS]
         if shown:
-            print(f"\n{title}\n{format_table(headers, shown, right=_FIGURES)}")
+            print(f"\n{title}\n{format_table(headers, shown, right=(*_FIGURES, *FLEET_FIGURES))}")
         if len(shown) < len(rows):
             print(f"and {len(rows) - len(shown)} more; --all shows them")
     return 0
+
+
+def _document(scope: Scope, status: ClusterStatus | None, fleet: FleetStatus | None) -> dict[str, Any]:
+    document: dict[str, Any] = {"cluster": None, "at": TypeAdapter(datetime).dump_python(scope.now, mode="json")}
+    if status:
+        document = TypeAdapter(ClusterStatus).dump_python(status, mode="json")
+    if fleet:
+        document["alarms"] = list(map(asdict, alarms_in(scope)))
+    return document | {"fleet": TypeAdapter(FleetStatus).dump_python(fleet, mode="json") if fleet else None}
+
+
+def _opening(scope: Scope, status: ClusterStatus | None, fleet: FleetStatus | None, most: int | None) -> Iterator[str]:
+    """The sums and the verdict, and then all that needs attention."""
+    view, attention = scope.cluster, attention_in(scope, status, fleet)
+    summaries = [_summary(status, noun_for(view.snapshot.jobs))] if view and status else []
+    summaries += [fleet_summary(fleet)] if fleet else []
+    summaries[-1] += f" {attention.verdict}."
+    views = scope.fleet.clusters.values() if scope.fleet else filter(None, [view])
+    yield from map(wrapped, (*summaries, *dict.fromkeys(filter(None, (each.price_caveat for each in views)))))
+    for problem in (*attention.problems, *attention.broken_nodes[:most]):
+        yield wrapped(problem, "!! ", "   ")
+    if view:
+        nouns = {job.id: noun_for([job]) for job in view.snapshot.jobs}
+        yield from result_lines(attention.stuck, nouns, most, Remedies(view).of)
+    yield from cause_lines(attention.stuck_elsewhere, most)
+
+
+def _summary(status: ClusterStatus, noun: str) -> str:
+    waiting = f"{counted(status.waiting_jobs, noun)} waiting" if status.waiting_jobs else "nothing waiting"
+    cost = "an unknown price" if _unpriced_groups(status) else f"{dollars(status.spend.dollars_per_hour)} an hour"
+    return f"Cluster {status.cluster}: {counted(len(status.nodes), 'node')} at {cost}, {waiting}."
 
 
 def _spend(spend: SpendStatus) -> str:
@@ -96,7 +124,7 @@ def _pool_state(pool: PoolStatus) -> str:
     return pool.remark or ("being changed" if pool.state == PoolState.BUSY else pool.state)
 
 
-def _capacity(status: ClusterStatus) -> Iterator[_Section]:
+def _capacity(status: ClusterStatus) -> Iterator[Section]:
     unpriced = _unpriced_groups(status)
     groups = [
         (
@@ -156,7 +184,7 @@ def _capacity(status: ClusterStatus) -> Iterator[_Section]:
     yield "Nodes", ("NODE", "STATE", "IDLE FOR", "RUNNING"), nodes
 
 
-def _work(status: ClusterStatus, noun: str) -> Iterator[_Section]:
+def _work(status: ClusterStatus, noun: str) -> Iterator[Section]:
     now = status.at
     waiting = [(job.id, job.count, job.needs, since(job.submitted_at, now), job.reason) for job in status.waiting]
     yield f"Waiting {noun}s: {status.waiting_jobs:,}", (noun.upper(), "COPIES", "NEEDS", "WAITED", "WHY"), waiting

@@ -291,7 +291,7 @@ def _share_of(work: Work, members: int, boot_s: float, transfer_s: float) -> Wor
 def _why_not_allowed(terms: Terms, cluster: str, region: str) -> str:
     if terms.regions is not None and region not in terms.regions:
         allowed = ", ".join(terms.regions) or "no region, since its own and its team's have none in common"
-        return f"it is in {region}, and the job is bound to {allowed}"
+        return f"it is in {region}, and the job is bound to {allowed} (widen that, or add a cluster there)"
     if terms.stays_because and cluster != terms.data_in:
         return f"the job must stay in {terms.data_in}: {terms.stays_because}"
     return "the job cannot be sent there"

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from scaling.model.decision import SchedulingResult
 from scaling.model.nodes import NodeState
 from scaling.planner.wording import counted
-from scaling.reports.result_wording import HEADINGS, heading_of, remedy_of
+from scaling.reports.alarms import Alarm
+from scaling.reports.remedies import Remedies
+from scaling.reports.result_wording import HEADINGS, heading_of
 from scaling.reports.status import MOST_REJECTIONS_COUNTED, ClusterStatus, HoldStatus, WaitingJob
 from scaling.reports.view import ClusterView
 
@@ -32,30 +34,44 @@ class WaitingCause:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attention:
     # Alarms first, each as a sentence.
-    problems: list[str]
-    broken_nodes: list[str]
-    stuck: list[SchedulingResult]
+    problems: list[str] = field(default_factory=list)
+    broken_nodes: list[str] = field(default_factory=list)
+    stuck: list[SchedulingResult] = field(default_factory=list)
     # Every waiting job, the gravest cause first.
-    waiting: list[WaitingCause]
-    holds: list[HoldStatus]
+    waiting: list[WaitingCause] = field(default_factory=list)
+    holds: list[HoldStatus] = field(default_factory=list)
+    # The fleet's jobs that have no cluster, and those that wait in its other clusters.
+    elsewhere: list[WaitingCause] = field(default_factory=list)
+
+    @property
+    def stuck_elsewhere(self) -> list[WaitingCause]:
+        return [cause for cause in self.elsewhere if cause.is_stuck]
+
+    @property
+    def causes(self) -> list[WaitingCause]:
+        return sorted((*self.elsewhere, *self.waiting), key=lambda cause: not cause.is_stuck)
 
     @property
     def is_needed(self) -> bool:
-        return bool(self.problems or self.broken_nodes or self.stuck)
+        return bool(self.problems or self.broken_nodes or self.stuck or self.stuck_elsewhere)
 
     @property
     def verdict(self) -> str:
         return "Needs attention" if self.is_needed else "All is well"
 
 
-def attention_of(view: ClusterView, status: ClusterStatus) -> Attention:
-    problems = [str(alarm) for alarm in status.alarms]
-    if rejected := status.rejected_in_last_day:
+def problems_of(alarms: list[Alarm], rejected: int) -> list[str]:
+    problems = [str(alarm) for alarm in alarms]
+    if rejected:
         least = "At least " if rejected == MOST_REJECTIONS_COUNTED else ""
         count = counted(rejected, "message")
         problems.append(f"{least}{count} rejected in the last day: see `poolcast history rejected`.")
+    return problems
+
+
+def attention_of(view: ClusterView, status: ClusterStatus) -> Attention:
     return Attention(
-        problems=problems,
+        problems=problems_of(status.alarms, status.rejected_in_last_day),
         broken_nodes=list(_broken_nodes(view)),
         stuck=[result for result in view.state.results if result.status.is_stuck],
         waiting=list(_waiting(view, status)),
@@ -73,7 +89,7 @@ def _broken_nodes(view: ClusterView) -> Iterator[str]:
 
 
 def _waiting(view: ClusterView, status: ClusterStatus) -> Iterator[WaitingCause]:
-    known = {job.id: job for job in status.waiting}
+    known, remedies = {job.id: job for job in status.waiting}, Remedies(view)
     alike: dict[tuple[str, str, datetime | None], list[SchedulingResult]] = defaultdict(list)
     for result in sorted(view.state.results, key=lambda each: list(HEADINGS).index(each.status)):
         alike[heading_of(result), result.reason, result.until].append(result)
@@ -82,7 +98,7 @@ def _waiting(view: ClusterView, status: ClusterStatus) -> Iterator[WaitingCause]
         yield WaitingCause(
             heading=heading,
             reason=reason,
-            remedy=remedy_of(results[0]),
+            remedy=remedies.of(results[0]),
             is_stuck=results[0].status.is_stuck,
             until=until,
             ids=ids,

@@ -11,9 +11,12 @@ from prometheus_client.core import GaugeMetricFamily
 from scaling.model.reasons import NodeCode
 from scaling.reports.alarms import alarms_of
 from scaling.reports.costs import NO_TEAM
+from scaling.reports.fleets.alarms import fleet_alarms
+from scaling.reports.fleets.status import limits_of, members_of
+from scaling.reports.fleets.view import FleetView
 from scaling.reports.status import MOST_REJECTIONS_COUNTED
 from scaling.reports.view import ClusterView
-from scaling.runtime.telemetry import Metric, cluster_levels, group_levels
+from scaling.runtime.telemetry import Metric, cluster_levels, fleet_levels, group_levels
 from scaling.store.rejected import Rejected
 
 # Prometheus wants a unit at the end of a name.
@@ -38,6 +41,10 @@ _TEAM_BUDGET = ("poolcast_team_budget_dollars", "A team's monthly_budget.")
 _LEAVING = ("poolcast_nodes_leaving", "Nodes that are closed or are to be, by why they should go.")
 _ALARM = ("poolcast_alarm", "1 for each kind of alarm that `poolcast status` shows.")
 _LAST_READING = ("poolcast_last_reading_timestamp_seconds", "When a cycle last read AKS.")
+_MEMBER_OPEN = ("poolcast_fleet_member_open", "1 while the fleet may give the member a job.")
+_FLEET_JOBS = ("poolcast_fleet_jobs", "The fleet's jobs that a member has been given, or has claimed.")
+_FLEET_LIMIT = ("poolcast_fleet_limit", "A limit or a budget of the fleet, or of a team in it.")
+_FLEET_USED = ("poolcast_fleet_limit_used", "How much of it is used.")
 _REJECTED = ("poolcast_messages_rejected_lately", "Messages set aside in the last 15 minutes, up to 1,000.")
 _REJECTED_WITHIN = timedelta(minutes=15)
 _WANTED_AFTER_ALL = (NodeCode.MINIMUM, NodeCode.RELOCATION)
@@ -47,16 +54,19 @@ Point = tuple[tuple[str, str], dict[str, str], float]
 
 
 class _Collector:
-    def __init__(self, views: Sequence[ClusterView]) -> None:
-        self._views = views
+    def __init__(self, views: Sequence[ClusterView], fleets: Sequence[FleetView]) -> None:
+        self._views, self._fleets = views, fleets
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         # Points whose labels read the same, as do no team and a team named "(no team)", are one series.
         points: dict[tuple[str, str], dict[_Labels, float]] = defaultdict(lambda: defaultdict(float))
-        for view in self._views:
-            for metric, labels, value in _points(view):
+        owners = [(view.name, _points(view)) for view in self._views]
+        # A fleet goes by the label `cluster` too, so the same rules watch it.
+        owners += [(fleet.name, _fleet_points(fleet)) for fleet in self._fleets]
+        for owner, theirs in owners:
+            for metric, labels, value in theirs:
                 texts = {key: each.encode(errors="backslashreplace").decode() for key, each in labels.items()}
-                points[metric][tuple({"cluster": view.name, **texts}.items())] += value
+                points[metric][tuple({"cluster": owner, **texts}.items())] += value
         for (name, meaning), alike in points.items():
             family = GaugeMetricFamily(name, meaning, labels=[key for key, _ in next(iter(alike))])
             for pairs, value in alike.items():
@@ -66,8 +76,8 @@ class _Collector:
             yield GaugeMetricFamily(*_REJECTED, value=_rejected_lately(self._views[0]))
 
 
-def prometheus_text(views: Iterable[ClusterView]) -> bytes:
-    return generate_latest(_Collector(list(views)))
+def prometheus_text(views: Iterable[ClusterView], fleets: Sequence[FleetView] = ()) -> bytes:
+    return generate_latest(_Collector(list(views), fleets))
 
 
 def _rejected_lately(view: ClusterView) -> int:
@@ -98,3 +108,18 @@ def _points(view: ClusterView) -> Iterator[Point]:
         yield _ALARM, {"kind": kind}, 1
     if state.pools.inventory:
         yield _LAST_READING, {}, state.pools.inventory.read_at.timestamp()
+
+
+def _fleet_points(fleet: FleetView) -> Iterator[Point]:
+    for metric, value in fleet_levels(fleet).items():
+        yield _NAMES[metric], {}, value
+    for kind in dict.fromkeys(alarm.kind for alarm in fleet_alarms(fleet)):
+        yield _ALARM, {"kind": kind}, 1
+    for member in members_of(fleet):
+        yield _MEMBER_OPEN, {"member": member.cluster}, member.state == "open"
+        yield _FLEET_JOBS, {"member": member.cluster, "custody": "given"}, member.given
+        yield _FLEET_JOBS, {"member": member.cluster, "custody": "claimed"}, member.claimed
+    for limit in limits_of(fleet):
+        labels = {"limit": limit.name, "team": limit.team or ""}
+        yield _FLEET_LIMIT, labels, limit.limit
+        yield _FLEET_USED, labels, limit.used

@@ -7,6 +7,8 @@ from datetime import datetime
 from scaling.controller.state.budgets import Budget
 from scaling.model.commitments import Commitment
 from scaling.reports.costs import Costs, read_costs
+from scaling.reports.fleets.costs import FleetCosts, fleet_costs
+from scaling.reports.fleets.view import cluster_or_fleet, look_at_fleet
 from scaling.reports.view import look_at
 from scaling.runtime.app import App
 from scaling.runtime.daily import RETENTION
@@ -41,14 +43,21 @@ class Statement:
     budgets: Mapping[str, list[Budget]]
     # Set if the figures rest on another region's price, or on none.
     price_caveat: str | None
+    # Those of which it has every cluster.
+    fleets: list[FleetCosts]
 
 
-def read_statement(app: App, cluster: str | None, since: datetime, until: datetime | None) -> Statement:
-    """Of all the clusters unless one is named. What is unused depends on the others even then."""
+def read_statement(app: App, name: str | None, since: datetime, until: datetime | None) -> Statement:
+    """Of all the clusters unless one, or a fleet, is named. What is unused depends on the others even then."""
     configuration, now = app.configuration(), app.clock.now()
-    wanted = [configuration.cluster_named(cluster)] if cluster else list(configuration.clusters)
-    shared = configuration.commitments()
-    views = {name: look_at(app, name) for name in (configuration.clusters if shared else wanted)}
+    wanted, fleet_names = list(configuration.clusters), list(configuration.fleets)
+    if name:
+        name = cluster_or_fleet(configuration, name)
+        fleet_names = [name] if name in configuration.fleets else []
+        wanted = list(configuration.fleets[name].clusters) if fleet_names else [name]
+    shared, fleets = configuration.commitments(), [look_at_fleet(app, each) for each in fleet_names]
+    seen = {cluster: view for fleet in fleets for cluster, view in fleet.clusters.items()}
+    views = {each: seen.get(each) or look_at(app, each) for each in (configuration.clusters if shared else wanted)}
     until = min(until or now, now)
     costs = {name: read_costs(view, since, until) for name, view in views.items()}
     by_cluster = {name: costs[name] for name in wanted}
@@ -79,4 +88,5 @@ def read_statement(app: App, cluster: str | None, since: datetime, until: dateti
         commitments=[*pools, *(use_of(each, list(views)) for each in shared)],
         budgets={name: list(views[name].state.spend.budgets(views[name].policy, now)) for name in wanted},
         price_caveat=" ".join(caveats) or None,
+        fleets=[fleet_costs(fleet, costs, since, until) for fleet in fleets],
     )

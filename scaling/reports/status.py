@@ -17,6 +17,7 @@ from scaling.model.usage import GroupUsage
 from scaling.planner.wording import counted
 from scaling.reports.alarms import Alarm, alarms_of
 from scaling.reports.phrases import needs, scope_of
+from scaling.reports.remedies import Remedies
 from scaling.reports.view import ClusterView
 from scaling.store.commands import Commands
 from scaling.store.rejected import Rejected
@@ -84,6 +85,8 @@ class WaitingJob:
     # `None` while nothing is planned.
     prospect: str | None
     reason: str
+    # What would help, if it is stuck.
+    remedy: str
     # Whether it cannot start until Poolcast admits it.
     held: bool
     # If it waits for a lower price: the latest time at which that ends.
@@ -258,9 +261,12 @@ def _node(view: ClusterView, node: Node) -> NodeStatus:
 
 def _waiting(view: ClusterView) -> list[WaitingJob]:
     results: dict[str, list[SchedulingResult]] = defaultdict(list)
+    remedies, remedy_for = Remedies(view), dict[str, str]()
     for result in view.state.results:
+        remedy = remedies.of(result)
         for job_id in result.jobs:
             results[job_id].append(result)
+            remedy_for[job_id] = remedy_for.get(job_id) or remedy
     return [
         WaitingJob(
             id=job.id,
@@ -271,6 +277,7 @@ def _waiting(view: ClusterView) -> list[WaitingJob]:
             submitted_at=job.submitted_at,
             prospect=", ".join(dict.fromkeys(result.status for result in results[job.id])) or None,
             reason="; ".join(result.reason for result in results[job.id]) or view.snapshot.halted or "",
+            remedy=remedy_for.get(job.id, ""),
             held=job.is_held,
             until=min((result.until for result in results[job.id] if result.until), default=None),
         )

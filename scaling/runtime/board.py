@@ -31,6 +31,7 @@ class StoredBoard:
         # What the last reading gave, or `None` if there has been none; and its rows that could not be read.
         self.last_read: Mapping[str, Assignment] | None = None
         self.notes: list[Note] = []
+        self.last_quotes: Mapping[str, Quotes] = {}
 
     def assignments(self) -> Mapping[str, Assignment]:
         with _board_call():
@@ -52,7 +53,8 @@ class StoredBoard:
 
     def quotes(self) -> Mapping[str, Quotes]:
         with _board_call():
-            return self._quotes.read()
+            self.last_quotes = self._quotes.read()
+        return self.last_quotes
 
     def publish(self, quotes: Quotes) -> None:
         with _board_call():

@@ -20,7 +20,9 @@ from scaling.runtime.app import App
 from scaling.runtime.board import StoredBoard
 from scaling.runtime.clock import clock_fault
 from scaling.runtime.fleet import ManagedFleet
+from scaling.runtime.fleet_health import FleetHealth
 from scaling.runtime.stranding import claimed_outside
+from scaling.runtime.telemetry import report_step
 from scaling.runtime.wakeups import pass_on_request, request_cycle, request_step
 from scaling.store.cycle_request import CycleRequest
 from scaling.store.decisions import brief_notes
@@ -96,6 +98,8 @@ def _step(app: App, fleet: ManagedFleet, lease: Lease) -> None:
     if result.has_more or has_new_unplaced:
         request_step(app, fleet.name)
     _store(fleet, record, earlier)
+    health = FleetHealth(now=now, assignments=board.last_read or {}, quotes=board.last_quotes, step=record)
+    report_step(fleet.name, health, (app.clock.now() - now).total_seconds())
 
 
 def _close_orphans(board: StoredBoard, inboxes: Collection[str], now: datetime) -> None:

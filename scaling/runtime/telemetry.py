@@ -21,6 +21,7 @@ from scaling.model.jobs import JobLocation
 from scaling.model.reasons import ALARM_CODES, ReasonCode
 from scaling.model.snapshot import Snapshot
 from scaling.model.usage import GroupUsage
+from scaling.runtime.fleet_health import FleetHealth
 from scaling.runtime.stored_state import ClusterState
 from scaling.store.decisions import decision_id
 
@@ -145,6 +146,18 @@ def report_cycle(
             telemetry.event("poolcast.action", what | details)
 
 
+def report_step(fleet: str, health: FleetHealth, seconds: float) -> None:
+    """For each step that ran to its end. A fleet goes by `cluster` too, so the same alerts watch it. Never raises."""
+    with _harmless():
+        if (telemetry := _telemetry()) is None:
+            return
+        _unflushed.set()
+        where: Attributes = {"cluster": fleet}
+        telemetry.cycle_seconds.record(seconds, where)
+        for metric, value in fleet_levels(health).items():
+            telemetry.gauges[metric].set(value, where)
+
+
 def report_rejection(queue: str, reason: str) -> None:
     """Never raises. Where there is no Application Insights, the rejection goes to Python's log."""
     with _harmless():
@@ -178,6 +191,16 @@ def cluster_levels(snapshot: Snapshot, state: ClusterState) -> dict[Metric, floa
         Metric.SPENT_BUDGETS: list(snapshot.embargo_codes.values()).count(ReasonCode.BUDGET)
         + len(snapshot.spent_teams),
         Metric.NEEDS_ATTENTION: sum(note.code in ALARM_CODES for note in state.notes),
+    }
+
+
+def fleet_levels(health: FleetHealth) -> dict[Metric, float]:
+    first_unplaced = min((each.since for each in health.unplaced.values()), default=health.now)
+    return {
+        Metric.WAITING: health.step.unplaced_count if health.step else 0,
+        Metric.LONGEST_WAIT: max((health.now - first_unplaced).total_seconds(), 0),
+        Metric.UNREADABLE: len(health.unreadable_inboxes),
+        Metric.NEEDS_ATTENTION: len(health.stranded) + bool(health.long_unplaced) + len(health.alarming_notes),
     }
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scaling.reports.metrics import prometheus_text
-from scaling.reports.view import look_at
+from scaling.reports.operations.serving import serve_metrics
 from tests import prometheus
+from tests.reports import fleet_scenes
 from tests.reports.scenes import full_zone, gpu_cluster
 from tests.rig import CLUSTER
 
@@ -97,7 +97,7 @@ def alert_name(words):
 
 
 def scraped(rig):
-    lines = prometheus_text([look_at(rig.app, None)]).decode().splitlines()
+    lines = serve_metrics(rig.app, "").get_body().decode().splitlines()
     return [line.rpartition(" ")[::2] for line in lines if not line.startswith("#")]
 
 
@@ -123,6 +123,21 @@ def assert_fires(alerts, samples, folder):
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_each_trouble_fires_its_own_alert_and_no_other(trouble, tmp_path):
     assert_fires([alert_name(trouble.__name__)], scraped(trouble()), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "alerts"),
+    [
+        (fleet_scenes.a_stopped_step, ["no-recent-cycle"]),
+        (fleet_scenes.a_silent_cluster, ["no-recent-cycle", "needs-attention"]),
+        (fleet_scenes.an_unreadable_inbox, ["blind"]),
+        (fleet_scenes.a_job_with_no_cluster, ["needs-attention"]),
+    ],
+)
+def test_the_same_rules_watch_a_fleet(trouble, alerts, tmp_path):
+    rig = fleet_scenes.two_regions()
+    trouble(rig)
+    assert_fires(list(map(alert_name, alerts)), scraped(rig), tmp_path)
 
 
 def test_a_sound_cluster_fires_none(tmp_path):

@@ -9,7 +9,8 @@ from scaling.model.nodes import NodeState
 from scaling.planner.wording import counted, noun_for, some_of
 from scaling.reports.explanations.trail import trail_of
 from scaling.reports.phrases import clock_time, needs, seconds, since, time_and_distance
-from scaling.reports.result_wording import NO_NODE_HELPS, heading_of, remedy_of
+from scaling.reports.remedies import Remedies
+from scaling.reports.result_wording import NO_NODE_HELPS, heading_of
 from scaling.reports.view import ClusterView
 
 _STATUS_SENTENCES = {
@@ -53,9 +54,13 @@ def jobs_called(view: ClusterView, name: str) -> list[str]:
 
 
 def goes_by(job: Job | RunningJob | JobRun, name: str) -> bool:
+    return name.lower() == job.name.lower() or id_goes_by(job.id, name)
+
+
+def id_goes_by(job_id: str, name: str) -> bool:
     """An id with a slash is a job and the number of its copy, or a namespace and a pod."""
-    before, _, after = job.id.rpartition("/")
-    return name.lower() in (job.id.lower(), job.name.lower(), (before if after.isdecimal() else after).lower())
+    before, _, after = job_id.rpartition("/")
+    return name.lower() in (job_id.lower(), (before if after.isdecimal() else after).lower())
 
 
 def title(job: Job | RunningJob | JobRun) -> str:
@@ -110,7 +115,7 @@ def _result_sentences(view: ClusterView, results: list[SchedulingResult]) -> Ite
             yield f"A new node would not help it: {result.reason}."
         else:
             yield _STATUS_SENTENCES[result.status].format(result.reason)
-        if remedy := remedy_of(result):
+        if remedy := Remedies(view).of(result):
             yield f"What would help: {remedy}."
         if result.status in (SchedulingStatus.ARRIVING, SchedulingStatus.BOUGHT):
             yield from _arrivals(view, result)

@@ -8,8 +8,11 @@ from markupsafe import Markup
 
 from scaling.model.records import Status
 from scaling.planner.wording import noun_for
-from scaling.reports.attention import attention_of
 from scaling.reports.costs import read_costs
+from scaling.reports.fleets.attention import attention_in
+from scaling.reports.fleets.page import fleet_report, fleet_sections
+from scaling.reports.fleets.status import fleet_status
+from scaling.reports.fleets.view import Scope
 from scaling.reports.operations import charts
 from scaling.reports.operations.baseline import before_and_after
 from scaling.reports.operations.figures import accuracy, provisioning, waits, waits_by_kind
@@ -25,8 +28,19 @@ _LONGEST_WAITS_SHOWN = 3
 SavingSection = Callable[[ClusterView, Records], Markup]
 
 
-def operations_report(view: ClusterView, since: datetime, saving: SavingSection | None = None) -> str:
+def report_on(scope: Scope, since: datetime, saving: SavingSection | None = None) -> str:
     """The app gives no `saving`, since it runs no simulation."""
+    if scope.cluster:
+        return operations_report(scope.cluster, since, saving, scope)
+    assert scope.fleet
+    return fleet_report(scope.fleet, attention_in(scope, None, fleet_status(scope.fleet)), since)
+
+
+def operations_report(
+    view: ClusterView, since: datetime, saving: SavingSection | None = None, scope: Scope | None = None
+) -> str:
+    """`scope` brings in the cluster's fleet."""
+    scope = scope or Scope(view, None)
     records, status = read_records(view, since), status_of(view)
     spent, waited = read_costs(view, since), waits(records.runs)
     predicted = predictions([*records.earlier_runs, *records.runs], since, view.policy)
@@ -40,7 +54,8 @@ def operations_report(view: ClusterView, since: datetime, saving: SavingSection 
         "operations.html",
         view=view,
         records=records,
-        attention=attention_of(view, status),
+        attention=attention_in(scope, status, fleet_status(scope.fleet) if scope.fleet else None),
+        fleet_sections=fleet_sections(scope.fleet, since) if scope.fleet else "",
         noun=noun_for(view.snapshot.jobs),
         waiting_jobs=status.waiting_jobs,
         costs=spent,

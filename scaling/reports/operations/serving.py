@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from azure.functions import HttpResponse
 
 from catalog.errors import InputError
+from scaling.reports.fleets.view import look_at_fleet, scope_named
 from scaling.reports.metrics import prometheus_text
-from scaling.reports.operations import operations_report
+from scaling.reports.operations import report_on
 from scaling.reports.period import DEFAULT_PERIOD, parse_start
 from scaling.reports.view import look_at
 from scaling.runtime.app import App
@@ -23,16 +24,19 @@ _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Co
 
 def serve_report(app: App, parameters: Mapping[str, str], accept_encoding: str) -> HttpResponse:
     def page() -> bytes:
-        view = look_at(app, parameters.get("cluster") or None)
-        since = parse_start(parameters.get("since") or DEFAULT_PERIOD, view.now, "since")
-        return operations_report(view, since).encode(errors="backslashreplace")
+        scope = scope_named(app, parameters.get("cluster") or parameters.get("fleet") or None)
+        since = parse_start(parameters.get("since") or DEFAULT_PERIOD, scope.now, "since")
+        return report_on(scope, since).encode(errors="backslashreplace")
 
     return _serve(page, "text/html; charset=utf-8", accept_encoding)
 
 
 def serve_metrics(app: App, accept_encoding: str) -> HttpResponse:
     def text() -> bytes:
-        return prometheus_text([look_at(app, name) for name in app.configuration().clusters])
+        configuration = app.configuration()
+        fleets = [look_at_fleet(app, name) for name in configuration.fleets]
+        seen = {name: view for fleet in fleets for name, view in fleet.clusters.items()}
+        return prometheus_text([seen.get(name) or look_at(app, name) for name in configuration.clusters], fleets)
 
     return _serve(text, "text/plain; version=0.0.4; charset=utf-8", accept_encoding)
 
