@@ -104,12 +104,12 @@ def quota_from(
     nodes_refused: int,
     our_cores: Mapping[str, int],
     now: datetime,
-    twin_cores: Mapping[str, int] | None = None,
+    peer_cores: Mapping[str, int] | None = None,
 ) -> Quota | None:
     """The quota that a refusal gives figures for, so that the remainder can still be used.
 
     `None` unless keeping to it would have avoided the refusal; otherwise the same request would be made again.
-    `twin_cores` are those of our other clusters in the subscription and region.
+    `peer_cores` are those of our other clusters in the subscription and region.
     """
     if failure.cause is Cause.SUBNET_FULL and nodes_refused > 1:
         # How many addresses a node takes depends on the network plugin, so the room is found by halving.
@@ -119,7 +119,7 @@ def quota_from(
     key = _QUOTA_KEYS.get(failure.cause, quota_key(size.family))
     if failure.cause not in QUOTA_CAUSES or key not in quota_keys(size, pool.offering.priority):
         return None
-    ours, twins = our_cores.get(key, 0), twin_cores.get(key, 0) if twin_cores else 0
+    ours, peers = our_cores.get(key, 0), peer_cores.get(key, 0) if peer_cores else 0
     limit = _figure("current limit|maximum allowed", failure.message)
     used = _figure("current usage|current in use", failure.message)
     left = _figure("remaining|left regional vcpu quota", failure.message)
@@ -128,9 +128,9 @@ def quota_from(
     if left is None or left >= nodes_refused * size.full_cpus:
         return None
     # A refusal that names no limit shows that there is room for all that is known to run.
-    limit = ours + twins + left if limit is None else max(limit, ours + left)
+    limit = ours + peers + left if limit is None else max(limit, ours + left)
     until = now + (_FIRST_CAPACITY_HOLD if limit else _HOUR)
-    return Quota(key=key, limit=limit, used_elsewhere=limit - ours - left, until=until, twin_cores=twins)
+    return Quota(key=key, limit=limit, used_elsewhere=limit - ours - left, until=until, peer_cores=peers)
 
 
 def _figure(names: str, message: str) -> int | None:

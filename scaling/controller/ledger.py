@@ -14,7 +14,7 @@ from scaling.config.groups import Limits
 from scaling.config.policy import fleet_limits
 from scaling.controller.state.budgets import Budget, MonthSpend, fleet_budgets
 from scaling.controller.state.commitments import SharedUse
-from scaling.controller.state.twins import QuotaUse
+from scaling.controller.state.peers import QuotaUse
 from scaling.model.commitments import Rental, added_up, beyond, in_force
 from scaling.model.shares import Share
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from scaling.controller.inputs import ClusterConfig
 from scaling.controller.state import State
 from scaling.controller.state.commitments import beyond_own_pools
-from scaling.controller.state.twins import QuotaUse
+from scaling.controller.state.peers import QuotaUse
 from scaling.model.capacity import cores_by_quota, is_subnet_key
 from scaling.model.commitments import Rental
 from scaling.model.decision import Action, ActionKind
@@ -49,7 +49,7 @@ def own_share(state: State, config: ClusterConfig, snapshot: Snapshot, purchases
 
 
 def own_quota_use(state: State, config: ClusterConfig, snapshot: Snapshot, purchases: Sequence[Action]) -> QuotaUse:
-    """Subnets are left out: a twin's pools may be on others."""
+    """Subnets are left out: a peer's pools may be on others."""
     cores = state.pools.cores_by_quota(config.catalog)
     return QuotaUse(
         cores={key: count for key, count in cores.items() if count and not is_subnet_key(key)},

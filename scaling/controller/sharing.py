@@ -23,7 +23,7 @@ from scaling.controller.ledger import Entries, Ledger, LedgerError, Report, Shar
 from scaling.controller.own_use import latest_scale_up, own_quota_use, own_share
 from scaling.controller.state import State
 from scaling.controller.state.commitments import OtherClusters
-from scaling.controller.state.twins import Twins
+from scaling.controller.state.peers import Peers
 from scaling.model.commitments import beyond, in_force
 from scaling.model.decision import Action, Decision, Note
 from scaling.model.reasons import ReasonCode
@@ -32,7 +32,7 @@ from scaling.model.snapshot import Snapshot
 from scaling.planner.wording import some_of
 
 _READ_EVERY = timedelta(minutes=1)
-# Twins read before they buy. While nothing else is shared, this only mends the cluster's own report.
+# Peers read before they buy. While nothing else is shared, this only mends the cluster's own report.
 _READ_WHILE_IDLE_EVERY = timedelta(minutes=10)
 # A cluster that falls silent stops taking the others' idle nodes from them after this.
 _WANT_LASTS = timedelta(minutes=6)
@@ -49,7 +49,7 @@ class Neighbours:
     cluster: str
     resource_id: str
     by_commitments: tuple[str, ...] = ()
-    # Each with its resource id. Which of them are twins is known only once they have reported their regions.
+    # Each with its resource id. Which of them are peers is known only once they have reported their regions.
     by_subscription: Mapping[str, str]
     is_in_a_fleet: bool = False
     fleet: FleetLimits | None = None
@@ -101,7 +101,7 @@ class Sharing:
 
     def look_again(self, state: State, now: datetime) -> None:
         """Before a purchase, which should not rest on a reading that is a minute old."""
-        if self._neighbours.fleet or self._possible_twins(state):
+        if self._neighbours.fleet or self._possible_peers(state):
             self._read(now)
             self._inform(state, now)
 
@@ -117,7 +117,7 @@ class Sharing:
         needs_share = self._capped and not snapshot.fleet_room.closed_because
         if needs_share and not self._take_share(state, config, snapshot, purchases, confirm_lease):
             return False
-        if self._possible_twins(state):
+        if self._possible_peers(state):
             self._report(self._own_report(state, config, snapshot, purchases, wants_room=False), confirm_lease)
         return True
 
@@ -142,13 +142,13 @@ class Sharing:
     # Reading.
 
     def _time_between_readings(self, state: State) -> timedelta | None:
-        neighbours, has_twins = self._neighbours, bool(self._possible_twins(state))
-        # Room that another cluster frees is used at once. A refusal's figures are set against the twins' of that time.
-        if (self._waits_for_room and (self._capped or has_twins)) or (has_twins and latest_scale_up(state)):
+        neighbours, has_peers = self._neighbours, bool(self._possible_peers(state))
+        # Room that another cluster frees is used at once. A refusal's figures are set against the peers' of that time.
+        if (self._waits_for_room and (self._capped or has_peers)) or (has_peers and latest_scale_up(state)):
             return timedelta(0)
         if neighbours.by_commitments or neighbours.fleet:
             return self._read_every
-        if not has_twins:
+        if not has_peers:
             return None
         # A fleet's quotes rest on the quotas, so there they matter before any job has come.
         return self._read_every if neighbours.is_in_a_fleet or state.capacity.quotas else _READ_WHILE_IDLE_EVERY
@@ -167,8 +167,8 @@ class Sharing:
         neighbours, entries = self._neighbours, self._entries
         if neighbours.by_commitments:
             state.spend.others = self._reading_of(neighbours.by_commitments)
-        twins = filter(None, self._possible_twins(state).values())
-        state.capacity.twins = Twins(tuple(report.quota for report in twins if report.quota))
+        peers = filter(None, self._possible_peers(state).values())
+        state.capacity.peers = Peers(tuple(report.quota for report in peers if report.quota))
         if neighbours.fleet:
             members = entries.reports_of(neighbours.by_fleet)
             state.spend.elsewhere_in_fleet = tuple(report.spend for report in members.values() if report.spend)
@@ -179,17 +179,17 @@ class Sharing:
                 wanted_by=tuple(wanting) if self._capped else (),
             )
 
-    def _possible_twins(self, state: State) -> dict[str, Report | None]:
+    def _possible_peers(self, state: State) -> dict[str, Report | None]:
         """Each with its report, or with `None` while its region or this cluster's is not known."""
         region = state.pools.inventory.region if state.pools.inventory else ""
-        twins: dict[str, Report | None] = {}
+        peers: dict[str, Report | None] = {}
         for name, resource_id in self._neighbours.by_subscription.items():
             report = self._entries.reports.get(name)
             if not (region and report and report.region and report.resource_id == resource_id):
-                twins[name] = None
+                peers[name] = None
             elif report.region == region:
-                twins[name] = report
-        return twins
+                peers[name] = report
+        return peers
 
     def _reading_of(self, clusters: Sequence[str]) -> OtherClusters:
         """One that lacks a damaged report counts as none, so no hour is settled on it."""
@@ -296,7 +296,7 @@ class Sharing:
             region=state.pools.inventory.region if state.pools.inventory else "",
             commitments=account.shared_use if account else None,
             spend=state.spend.for_fleet(neighbours.fleet) if neighbours.fleet else None,
-            quota=own_quota_use(state, config, snapshot, purchases) if self._possible_twins(state) else None,
+            quota=own_quota_use(state, config, snapshot, purchases) if self._possible_peers(state) else None,
             wants_room_until=wants_until if wants_room or purchases else None,
         )
 

@@ -97,8 +97,8 @@ def _limits(state: State, config: ClusterConfig, now: datetime) -> dict[str, Any
     """The snapshot's fields that other clusters can change."""
     capacity, others, embargoes = state.capacity, state.spend.others, dict(_embargoes(state, config, now))
     return {
-        "holds": tuple(hold for hold in (*capacity.holds, *capacity.twins.holds) if hold.until > now),
-        "quotas": capacity.twins.quotas(capacity.quotas, now),
+        "holds": tuple(hold for hold in (*capacity.holds, *capacity.peers.holds) if hold.until > now),
+        "quotas": capacity.peers.quotas(capacity.quotas, now),
         "rented_elsewhere": others.running if others else (),
         "is_rented_elsewhere_known": not (others and others.is_unknown(now)),
         "fleet_room": state.fleet_room,

@@ -72,7 +72,7 @@ class Quota:
     used_elsewhere: int
     until: datetime
     # What our other clusters in the subscription and region said that they used, when `used_elsewhere` was found.
-    twin_cores: int = 0
+    peer_cores: int = 0
 
     @property
     def subnet(self) -> str | None:

@@ -21,6 +21,8 @@ SECTIONS = {
     "ScheduledMinimum": ["Scheduled minimums"],
     "QueueSettings": ["Queue"],
     "Team": ["Limits", "A group"],
+    "Fleet": ["A fleet", "Limits"],
+    "FleetTeam": ["A fleet", "Limits", "A group"],
     "Timing": ["Timing"],
     "Price": ["Prices"],
     "ReservedVms": ["Commitments"],
@@ -28,7 +30,15 @@ SECTIONS = {
     "Size": ["Sizes"],
     **{block: ["The first zone"] for block in ("Cloud", "Provider", "Region")},
 }
-ON_OTHER_PAGES = {"AutoSettings", "KubernetesSettings", "Mode", "NodeNames", "Scaling", "SlurmSettings"}
+ON_OTHER_PAGES = {
+    "AutoSettings",
+    "KubernetesSettings",
+    "Mode",
+    "MultiKueueSettings",
+    "NodeNames",
+    "Scaling",
+    "SlurmSettings",
+}
 
 
 def rows(heading):

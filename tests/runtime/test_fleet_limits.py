@@ -1,17 +1,19 @@
 """A fleet's caps and budgets hold for all its clusters together."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from scaling.controller.ledger import CapUse, fleet_use
 from scaling.model.reasons import ReasonCode
+from scaling.model.shares import Share
 from scaling.reports.budgets import describe_budget
 from scaling.runtime.shared_use import StoredLedger
 from scaling.runtime.stored_state import state_blob
 from scaling.store import names
 from scaling.store.formats import row
-from scaling.store.ports import StorageError
+from scaling.store.ports import LeaseLostError, StorageError
 from tests.builders import A100
 from tests.fleet_rig import FLEET, FleetRig
 
@@ -130,6 +132,29 @@ def test_a_cluster_that_has_lost_its_state_and_cannot_see_aks_keeps_its_share():
     rig.submit("next", gpus=1, cluster="west")
     rig.run(minutes=2)
     assert counts(rig) == (2, 0)
+
+
+def test_a_cycle_that_has_lost_its_lease_does_not_lower_the_share_that_the_next_has_taken():
+    rig = fleet_with(max_nodes=2)
+    ledger = StoredLedger(rig.storage.tables)
+    # As a cycle leaves it that died before it bought.
+    stored = ledger.read().shares[FLEET]
+    ledger.swap(FLEET, replace(stored, by_cluster={**stored.by_cluster, "east": Share(nodes=1)}))
+    swap = rig.memory.swap_row
+
+    def stalling(table, new_row, version):
+        del rig.memory.swap_row
+        rig.skip(seconds=70)
+        rig.submit("train", gpus=1, count=2, cluster="east")
+        rig.restart()
+        rig.at("east").cycle()
+        return swap(table, new_row, version)
+
+    rig.memory.swap_row = stalling
+    rig.restart()
+    with pytest.raises(LeaseLostError):
+        rig.at("east").cycle()
+    assert (counts(rig), use_of(rig).shares["east"].nodes) == ((2, 0), 2)
 
 
 @pytest.mark.parametrize("call", ["scan_with_versions", "swap_row"])

@@ -11,20 +11,20 @@ from scaling.store import names
 from tests.builders import A100
 from tests.rig import CLUSTER, Rig
 
-TWIN = "twin"
+PEER = "peer"
 FAMILY, CORES = "StandardNCADSA100v4Family", 24
 
 
-def twins(nodes_of_quota, *, may_list=False, **place):
+def peers(nodes_of_quota, *, may_list=False, **place):
     rig = Rig(
         {"gpu": {"pools": ["gpu"], "make_pools": False, "idle_time": "0s"}}, timings=Timings(scale=timedelta(seconds=5))
     )
     rig.tick_every = timedelta(seconds=30)
     document = yaml.safe_load(rig.storage.blobs.read(names.CONFIG_CONTAINER, names.CONFIG_BLOB))
-    document["clusters"][TWIN] = document["clusters"][CLUSTER] | {"resource_id": rig.aks.add_cluster(TWIN, **place)}
+    document["clusters"][PEER] = document["clusters"][CLUSTER] | {"resource_id": rig.aks.add_cluster(PEER, **place)}
     rig.storage.blobs.write(names.CONFIG_CONTAINER, names.CONFIG_BLOB, yaml.safe_dump(document).encode())
     rig.restart()
-    for name in (CLUSTER, TWIN):
+    for name in (CLUSTER, PEER):
         rig.aks.add_pool(name, "gpu", A100)
     rig.aks.set_quota(FAMILY, nodes_of_quota * CORES)
     if not may_list:
@@ -45,59 +45,59 @@ def ask(rig, cluster, count):
 
 
 def test_what_one_asks_for_counts_against_the_others_last_listing():
-    rig = twins(3, may_list=True)
-    ask(rig, TWIN, 1)
+    rig = peers(3, may_list=True)
+    ask(rig, PEER, 1)
     ask(rig, CLUSTER, 2)
     # Its listing is seconds old, and shows room for two more.
-    rig.submit("another", gpus=1, cluster=TWIN)
+    rig.submit("another", gpus=1, cluster=PEER)
     rig.run(seconds=40)
-    assert "48 used elsewhere" in read_state(rig.storage.blobs, TWIN).results[-1].reason
-    assert (requests_of(rig, TWIN), requests_of(rig, CLUSTER)) == ([(1, True)], [(2, True)])
+    assert "48 used elsewhere" in read_state(rig.storage.blobs, PEER).results[-1].reason
+    assert (requests_of(rig, PEER), requests_of(rig, CLUSTER)) == ([(1, True)], [(2, True)])
 
 
-def test_a_refusal_is_not_tried_again_in_the_twin():
-    rig = twins(2)
+def test_a_refusal_is_not_tried_again_in_the_peer():
+    rig = peers(2)
     ask(rig, CLUSTER, 3)
     assert requests_of(rig, CLUSTER) == [(3, False), (2, True)]
-    ask(rig, TWIN, 1)
+    ask(rig, PEER, 1)
     rig.run(minutes=2)
-    assert requests_of(rig, TWIN) == []
-    assert "48 used elsewhere" in read_state(rig.storage.blobs, TWIN).results[0].reason
+    assert requests_of(rig, PEER) == []
+    assert "48 used elsewhere" in read_state(rig.storage.blobs, PEER).results[0].reason
 
 
 def test_nor_is_one_that_gives_no_figures():
-    rig = twins(2)
+    rig = peers(2)
     rig.aks.inject(
         400, code="QuotaExceeded", message=f"It would exceed the approved {FAMILY} Cores quota.", method="PUT"
     )
     ask(rig, CLUSTER, 1)
-    ask(rig, TWIN, 1)
-    assert (requests_of(rig, CLUSTER), requests_of(rig, TWIN)) == ([(1, False)], [])
+    ask(rig, PEER, 1)
+    assert (requests_of(rig, CLUSTER), requests_of(rig, PEER)) == ([(1, False)], [])
 
 
 def test_room_that_one_frees_is_used_by_the_other_in_its_next_cycle():
-    rig = twins(1)
+    rig = peers(1)
     ask(rig, CLUSTER, 1)
     rig.run(minutes=10, until=rig.usable)
-    ask(rig, TWIN, 1)
-    assert requests_of(rig, TWIN) == [(1, False)]
+    ask(rig, PEER, 1)
+    assert requests_of(rig, PEER) == [(1, False)]
     rig.send({"event": "cancelled", "job_id": CLUSTER, "cluster": CLUSTER})
     rig.run(minutes=6, until=lambda: not rig.machines())
     # The refusal itself would stand for ten minutes.
     rig.run(minutes=1)
-    assert requests_of(rig, TWIN) == [(1, False), (1, True)]
+    assert requests_of(rig, PEER) == [(1, False), (1, True)]
 
 
 def test_another_region_has_its_own_quota():
-    rig = twins(2, location="westus3")
+    rig = peers(2, location="westus3")
     ask(rig, CLUSTER, 3)
-    ask(rig, TWIN, 1)
-    assert requests_of(rig, TWIN) == [(1, True)]
+    ask(rig, PEER, 1)
+    assert requests_of(rig, PEER) == [(1, True)]
 
 
 @pytest.mark.parametrize(("location", "readings"), [("eastus2", 2 * 2), ("westus3", 0)])
-def test_idle_twins_seldom_read_the_ledger_and_other_clusters_never(location, readings):
-    rig = twins(2, location=location)
+def test_idle_peers_seldom_read_the_ledger_and_other_clusters_never(location, readings):
+    rig = peers(2, location=location)
     rig.tick_every = timedelta(minutes=2)
     rig.run(minutes=13)
     partitions, scan = [], rig.memory.scan_with_versions

@@ -26,7 +26,7 @@ from scaling.controller.inputs import ClusterConfig
 from scaling.controller.state.derived import Derived
 from scaling.controller.state.events import MachinesDelivered, MachinesPartlyDelivered, NodeEvicted, ScaleUpFailed
 from scaling.controller.state.partial_deliveries import PartialDelivery
-from scaling.controller.state.twins import Twins
+from scaling.controller.state.peers import Peers
 from scaling.model.availability import Availability, EvictedJob, availability_key
 from scaling.model.capacity import Hold, OfferingStats, Quota, quota_keys
 from scaling.model.nodes import Node
@@ -64,7 +64,7 @@ class Capacity:
     evicted_jobs: dict[str, EvictedJob] = field(default_factory=dict)
     partial_deliveries: list[PartialDelivery] = field(default_factory=list)
     # The other clusters that draw on the same quotas. `Sharing` sets them before a cycle.
-    twins: Derived[Twins] = field(default_factory=Twins)
+    peers: Derived[Peers] = field(default_factory=Peers)
 
     @property
     def quotas(self) -> tuple[Quota, ...]:
@@ -107,14 +107,14 @@ class Capacity:
         self.quotas_fresh_until = now + (_QUOTAS_RETRY_WHEN_DENIED if is_denied else _QUOTAS_FRESH_FOR)
         if not isinstance(usages, AksError):
             keys = {key for size in sizes for priority in Priority for key in quota_keys(size, priority)}
-            until, twin_cores = now + _QUOTAS_GOOD_FOR, self.twins.cores
+            until, peer_cores = now + _QUOTAS_GOOD_FOR, self.peers.cores
             self.listed_quotas = [
                 Quota(
                     key=key,
                     limit=limit,
                     used_elsewhere=max(used - our_cores.get(key, 0), 0),
                     until=until,
-                    twin_cores=twin_cores[key],
+                    peer_cores=peer_cores[key],
                 )
                 for key, (used, limit) in usages.items()
                 if key in keys
@@ -131,7 +131,7 @@ class Capacity:
             nodes_refused=event.nodes_refused,
             our_cores=our_cores,
             now=now,
-            twin_cores=self.twins.cores,
+            peer_cores=self.peers.cores,
         )
         if quota:
             self.refusal_quotas = [*(known for known in self.refusal_quotas if known.key != quota.key), quota]

@@ -1,6 +1,6 @@
-"""Twins are clusters in one subscription and region. Azure gives them one quota, so each heeds what the others take.
+"""Peers are clusters in one subscription and region. Azure gives them one quota, so each heeds what the others take.
 
-Azure's last figure for a quota is brought up to date with what the twins have bought or freed since. A quota is no
+Azure's last figure for a quota is brought up to date with what the peers have bought or freed since. A quota is no
 promise of Poolcast's: where two ask in the same second, Azure refuses one, and both learn from that.
 """
 
@@ -28,7 +28,7 @@ class QuotaUse:
 
 
 @dataclass(frozen=True, slots=True)
-class Twins:
+class Peers:
     uses: tuple[QuotaUse, ...] = ()
 
     @property
@@ -40,19 +40,19 @@ class Twins:
         return sum((Counter(use.cores) for use in self.uses), Counter())
 
     def quotas(self, own: Iterable[Quota], now: datetime) -> tuple[Quota, ...]:
-        """The cluster's own and those of the twins' refusals, each with what the twins use now."""
+        """The cluster's own and those of the peers' refusals, each with what the peers use now."""
         if not self.uses:
             return tuple(own)
         cores, least = self.cores, Counter[str]()
         for use in self.uses:
             if use.asked_at and now - use.asked_at < _REQUEST_IS_NEWS_FOR:
                 cores.update(use.asking)
-                # Azure's figure may not have had this request yet, although the twin's own had.
+                # Azure's figure may not have had this request yet, although the peer's own had.
                 least.update(use.cores)
                 least.update(use.asking)
         refusals = [quota for use in self.uses for quota in use.refusals if quota.until > now]
         quotas = []
         for quota in (*own, *refusals):
-            used = max(quota.used_elsewhere - quota.twin_cores + cores[quota.key], least[quota.key])
-            quotas.append(replace(quota, used_elsewhere=used, twin_cores=cores[quota.key]))
+            used = max(quota.used_elsewhere - quota.peer_cores + cores[quota.key], least[quota.key])
+            quotas.append(replace(quota, used_elsewhere=used, peer_cores=cores[quota.key]))
         return tuple(quotas)
