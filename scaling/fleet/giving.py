@@ -31,11 +31,11 @@ def give(
         bids = prices.bids(demand, clusters, known, math.inf)
         if not bids:
             yield from _queue(prices, demand, clusters, waiting)
+            yield from _ask_for_room(prices, demand, clusters, waiting)
             break
         best = bids[0]
         choice = Choice(best.cluster, _why(prices, demand, bids, clusters, known), demand.appraisal)
-        yield waiting.serve(prices.take(best, waiting.copies)), choice
-        del known[best.cluster]
+        yield waiting.serve(prices.take(best, waiting.copies, known)), choice
     if waiting.copies:
         causes = (f"{cluster}: {prices.why_not(alike[0], cluster)}" for cluster in fleet)
         yield waiting.serve(waiting.copies), Choice(None, f"no cluster can take it. {'. '.join(causes)}")
@@ -79,6 +79,26 @@ def _queue(
             market.queued += copies * roles[0].members
             reason = f"{cluster}: it waits there for a running job to end, since no cluster can buy a node for it"
             yield waiting.serve(copies), Choice(cluster, reason, demand.appraisal)
+
+
+def _ask_for_room(
+    prices: Prices, demand: Demand, clusters: Sequence[str], waiting: Waiting
+) -> Iterator[tuple[Sequence[Candidate], Choice]]:
+    """Where nodes that these jobs cannot use fill a cap of the fleet, one job goes to a cluster all the same.
+
+    Only a job that waits in a cluster makes the others give up their idle nodes.
+    """
+    roles = {cluster: prices.market(cluster).roles_of(demand.parts)[0] for cluster in clusters}
+    if any(prices.market(cluster).slots_in_use(role) >= role.members for cluster, role in roles.items()):
+        return
+    for cluster, role in roles.items():
+        market = prices.market(cluster)
+        if waiting.copies and market.lacks_only_the_fleets_room(role):
+            if not market.queued:
+                market.queued += role.members
+                reason = f"{cluster}: it waits there until other clusters free room under the fleet's limits"
+                yield waiting.serve(1), Choice(cluster, reason, demand.appraisal)
+            return
 
 
 def _why(

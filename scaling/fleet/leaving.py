@@ -86,9 +86,8 @@ def leave(prices: Prices, cluster: str, prospect: Prospect, alike: Sequence[Cand
         if best is None:
             break
         reason = f"{best}, against {prices.compared(here)}" if here else f"{best}; in {cluster}, {result.reason}"
-        for candidate in waiting.serve(prices.take(best, waiting.copies)):
+        for candidate in waiting.serve(prices.take(best, waiting.copies, known)):
             leaving[candidate.key] = Leaving(reason, verdict, demand.appraisal)
-        del known[best.cluster]
     return leaving
 
 

@@ -3,6 +3,7 @@
 Like jobs are priced together, and a cluster is not looked at if the transfer alone costs more than the best bid.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -87,6 +88,8 @@ class Prices:
         self.open = [name for name in config.settings.clusters if not self._why_closed(name)]
         self._markets: dict[str, Market] = {}
         self._appraisers: dict[str, ForecastContext] = {}
+        # What bids have taken of the limits that clusters share, for the markets that are yet to be looked at.
+        self._taken_shared: defaultdict[str, float] = defaultdict(float)
 
     def market(self, cluster: str) -> Market:
         if cluster not in self._markets:
@@ -100,6 +103,8 @@ class Prices:
                 memory=replace(quotes.supply.memory, job_moves=self._job_moves),
             )
             context = context_of(quotes, supply, self._config.policies[cluster], self._config.caches[cluster])
+            if self._taken_shared:
+                context.cluster.limits.lose_shared(self._taken_shared)
             self._markets[cluster] = Market(context, quotes)
         return self._markets[cluster]
 
@@ -217,12 +222,23 @@ class Prices:
     def least_transfer(self, demand: Demand) -> float:
         return self._config.settings.transfer_price + demand.work.waiting_cost(self._transfer_s)
 
-    def take(self, bid: Bid, copies: int) -> int:
-        """Uses up the room or the limits for at most so many copies, and returns for how many."""
-        market = self.market(bid.cluster)
+    def take(self, bid: Bid, copies: int, known: dict[str, Bid | None] | None = None) -> int:
+        """Uses up the room or the limits for at most so many copies, and returns for how many.
+
+        The bids that this outdates are dropped from `known`: its own, and those under a limit that it shares.
+        """
+        market, outdated = self.market(bid.cluster), {bid.cluster}
         copies = min(copies, *(market.capacity(role, offer) for role, offer in bid.offers))
         for role, offer in bid.offers:
-            market.take(role, offer, copies)
+            shared = market.take(role, offer, copies)
+            for name, amount in shared.items():
+                self._taken_shared[name] += amount
+            for cluster, other in self._markets.items():
+                if shared and other is not market and other.context.cluster.limits.lose_shared(shared):
+                    outdated.add(cluster)
+        if known:
+            for cluster in outdated:
+                known.pop(cluster, None)
         return copies
 
     def compared(self, bid: Bid) -> str:

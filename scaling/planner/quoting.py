@@ -28,7 +28,16 @@ from scaling.planner.scheduling.simulated_node import SimulatedNode
 MAX_KINDS_OF_ROOM = 64
 _NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 _NO_FORECASTS = Forecasts()
-_LIMITS = frozenset({ReasonCode.LIMIT, ReasonCode.QUOTA, ReasonCode.AKS_LIMIT, ReasonCode.BUDGET, ReasonCode.EMBARGO})
+_LIMITS = frozenset(
+    {
+        ReasonCode.LIMIT,
+        ReasonCode.FLEET_LIMIT,
+        ReasonCode.QUOTA,
+        ReasonCode.AKS_LIMIT,
+        ReasonCode.BUDGET,
+        ReasonCode.EMBARGO,
+    }
+)
 
 
 def quote(cluster: str, snapshot: Snapshot, policy: Policy, decision: Decision, cache: PlannerCache) -> Quotes:

@@ -18,6 +18,7 @@ from tests.builders import A100
 from tests.fleet_rig import FLEET, FleetRig
 
 PRICE = 3.673
+REPLY_KEY = "k" * 32
 GROUP = {"pools": ["gpu"], "make_pools": False, "idle_time": "30d"}
 
 
@@ -234,3 +235,24 @@ def test_limits_cost_an_idle_fleet_one_reading_a_minute_for_each_cluster():
         return rig.memory.calls - before
 
     assert calls(max_nodes=5, monthly_budget=100) - calls() == {"scan": 2 * 5}
+
+
+def test_a_job_that_is_bound_to_one_region_gets_the_room_of_an_idle_node_in_another():
+    rig = fleet_with(max_nodes=1)
+    occupy(rig, "east", 1)
+    rig.send({"event": "finished", "job_id": "east0", "cluster": "east"})
+    rig.run(minutes=1)
+    rig.submit("bound", gpus=1, fleet=FLEET, reply_key=REPLY_KEY, regions=[rig.regions["west"]])
+    rig.run(minutes=10, until=lambda: counts(rig) == (0, 1))
+    assert len(rig.assignment("bound").trail) == 1
+
+
+def test_a_job_that_leaves_a_full_region_at_the_cap_takes_its_room_along():
+    rig = fleet_with(max_nodes=1)
+    rig.fill("east", A100)
+    rig.submit("train", gpus=1, fleet=FLEET, reply_key=REPLY_KEY)
+    seen = set()
+    rig.each_step.append(lambda: seen.add(counts(rig)))
+    rig.run(minutes=10, until=lambda: counts(rig) == (0, 1))
+    assert rig.at("east").writes("PUT")
+    assert max(map(sum, seen)) == 1

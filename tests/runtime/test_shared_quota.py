@@ -5,10 +5,12 @@ from datetime import timedelta
 import pytest
 import yaml
 
+from scaling.model.fleet import Custody
 from scaling.runtime.stored_state import read_state
 from scaling.sandbox.aks import Timings
 from scaling.store import names
 from tests.builders import A100
+from tests.fleet_rig import FLEET, FleetRig
 from tests.rig import CLUSTER, Rig
 
 PEER = "peer"
@@ -105,3 +107,18 @@ def test_idle_peers_seldom_read_the_ledger_and_other_clusters_never(location, re
     before = rig.memory.calls["merge"]
     rig.run(minutes=20)
     assert (partitions.count("clusters.ledger"), rig.memory.calls["merge"]) == (readings, before)
+
+
+def test_a_fleets_job_does_not_go_back_and_forth_between_peers():
+    rig = FleetRig({"gpu": {"pools": ["gpu"], "make_pools": False}}, regions={"one": "eastus2", "two": "eastus2"})
+    rig.tick_every = timedelta(seconds=30)
+    rig.add_pool("gpu", A100)
+    for aks in rig.clouds.values():
+        aks.set_quota(FAMILY, 0)
+        aks.inject(403, code="AuthorizationFailed", path="usages", times=100)
+    rig.run(seconds=30)
+    rig.submit("train", gpus=1, fleet=FLEET, reply_key="k" * 32)
+    rig.run(minutes=12)
+    given_to = [step.cluster for step in rig.assignment("train").trail if step.custody is Custody.GIVEN]
+    assert given_to in (["one"], ["one", "two"])
+    assert (len(rig.at("one").writes("PUT")), rig.at("two").writes("PUT")) == (1, [])

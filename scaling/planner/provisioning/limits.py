@@ -80,6 +80,7 @@ class LimitTracker:
         self, snapshot: Snapshot, policy: Policy, node_options: NodeOptions, node_counts: Mapping[str, int]
     ) -> None:
         self._snapshot, self._node_counts, self._commitments = snapshot, node_counts, node_options.commitments
+        self._subscription = policy.subscription
         options = node_options.existing.values()
         self._pools_left = MAX_POOLS_PER_CLUSTER - len(snapshot.pools)
         self._counted = {option: max(option.pool.count, node_counts.get(option.pool.name, 0)) for option in options}
@@ -102,7 +103,7 @@ class LimitTracker:
         for quota in snapshot.quotas:
             limit = _quota_limit(quota, quota_title(quota.key, snapshot.sizes.values()))
             if quota.subnet is None:
-                limit.shared_as = f"{quota.key} quota of {policy.subscription} in {snapshot.region}"
+                limit.shared_as = self._quota_shared_as(quota.key)
             self.add(limit)
         for outbreak in snapshot.outbreaks:
             self._add_outbreak(outbreak)
@@ -159,10 +160,32 @@ class LimitTracker:
         cap = MAX_NODES_PER_POOL if beyond_reservation else self._pool_cap(option)
         return max(min(shared, cap - self._planned(option)), 0)
 
-    def shared_room(self, option: NodeOption) -> list[tuple[str, float, float]]:
-        """The limits on an option that other clusters draw on too: `shared_as`, what is left, and what a node takes."""
-        costs = self._costs_of(option)
-        return [(limit.shared_as, max(limit.cap - limit.used, 0), cost) for limit, cost in costs if limit.shared_as]
+    def charge_shared(self, option: NodeOption, nodes: int) -> dict[str, float]:
+        """Charges them, and returns what they take of the room that other clusters draw on too, by `shared_as`."""
+        before = [limit.used for limit in self._limits]
+        self.charge(option, nodes)
+        taken = {
+            each.shared_as: each.used - used for each, used in zip(self._limits, before, strict=True) if each.shared_as
+        }
+        # Another cluster may know a quota that this one has not read.
+        for key in quota_keys(option.size, option.pool.offering.priority):
+            taken[self._quota_shared_as(key)] = option.size.full_cpus * nodes
+        return taken
+
+    def lose_shared(self, taken: Mapping[str, float]) -> bool:
+        """Counts in what `charge_shared` has given for another cluster. Returns whether any limit here is affected."""
+        affected = [
+            (each, taken[each.shared_as]) for each in self._limits if each.shared_as and each.shared_as in taken
+        ]
+        for limit, amount in affected:
+            limit.used += amount
+            if limit.used_elsewhere is not None:
+                limit.used_elsewhere += amount
+            self.version += 1
+        return bool(affected)
+
+    def _quota_shared_as(self, key: str) -> str:
+        return f"{key} quota of {self._subscription} in {self._snapshot.region}"
 
     def at_next_price(self, option: NodeOption) -> int:
         """How many of the remaining nodes cost what the next does. Once those are bought, the choice is made again."""

@@ -7,7 +7,7 @@ back on after a refusal does not count, since the job is then free to go elsewhe
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -16,6 +16,7 @@ from operator import attrgetter
 from scaling.model.jobs import Job, Shape
 from scaling.model.pools import Priority
 from scaling.model.quotes import Quotes, SpareRoom
+from scaling.model.reasons import ReasonCode
 from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto.families import FamilyQuote, ZoneForecasts, family_of, find_families
 from scaling.planner.policies.auto.node_cost import Work, node_cost
@@ -147,27 +148,39 @@ class Market:
             slots = self._cluster.limits.at_next_price(offer.option) * self._slots_per_node(role, offer.option)
         return max(slots // role.members, 1)
 
-    def take(self, role: Role, offer: Offer, copies: int) -> None:
+    def take(self, role: Role, offer: Offer, copies: int) -> Mapping[str, float]:
+        """Returns what it has taken of the limits that other clusters share."""
         members = role.members * copies
         for room in offer.rooms:
             members -= self._take_room(role, room, members)
         if offer.rooms or not members:
-            return
+            return {}
         option = offer.option
         nodes = self._nodes_for(role, option, members)
         last = SimulatedNode.new(option)
         last.bought_covered = option.free_nodes >= nodes
         last.place(role.shapes[0], members - (nodes - 1) * self._slots_per_node(role, option))
-        self._cluster.limits.charge(option, nodes)
+        shared = self._cluster.limits.charge_shared(option, nodes)
         self._bought[option.pool.name] += nodes
         if not offer.must_wait:
             self._last_bought[option] = Room(last, 1, self.context.now)
+        return shared
 
     def slots_in_use(self, role: Role) -> int:
         """The places for such members that the cluster's nodes have, and that will come free as jobs end."""
         nodes = self._bought + Counter(self._quotes.nodes)
         options = (option for order in self.orders(role) for option in order.options)
         return sum(nodes[option.pool.name] * self._slots_per_node(role, option) for option in options)
+
+    def lacks_only_the_fleets_room(self, role: Role) -> bool:
+        """Whether it could buy for the role if the fleet's other clusters gave up some nodes."""
+        limits = self._cluster.limits
+        options = (option for order in self.orders(role) for option in order.options)
+        return any(
+            limits.refusal(option, self._nodes_for(role, option, role.members)).code is ReasonCode.FLEET_LIMIT
+            for option in options
+            if not blocked_reason(self.context, option)
+        )
 
     def why_not(self, role: Role) -> str | None:
         """Why no node can be bought for the role, and what to do about that."""
