@@ -146,6 +146,9 @@ class Sharing:
         # Room that another cluster frees is used at once. A refusal's figures are set against the peers' of that time.
         if (self._waits_for_room and (self._capped or has_peers)) or (has_peers and latest_scale_up(state)):
             return timedelta(0)
+        # Until every share is known the cluster's quotes say that it cannot buy, and jobs would go elsewhere.
+        if self._unheard():
+            return timedelta(0)
         if neighbours.by_commitments or neighbours.fleet:
             return self._read_every
         if not has_peers:

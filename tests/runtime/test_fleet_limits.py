@@ -256,3 +256,12 @@ def test_a_job_that_leaves_a_full_region_at_the_cap_takes_its_room_along():
     rig.run(minutes=10, until=lambda: counts(rig) == (0, 1))
     assert rig.at("east").writes("PUT")
     assert max(map(sum, seen)) == 1
+
+
+def test_a_new_fleets_home_is_open_once_every_cluster_has_had_a_cycle():
+    rig = FleetRig({"gpu": GROUP}, fleet={"max_gpus": 4})
+    rig.add_pool("gpu", A100)
+    rig.run(seconds=11)
+    rig.submit("train", gpus=1, fleet=FLEET, reply_key=REPLY_KEY)
+    rig.run(seconds=30)
+    assert counts(rig) == (1, 0)
