@@ -11,6 +11,9 @@ from azure.core.exceptions import AzureError
 from catalog.errors import InputError
 from scaling.adoption.access import Access
 from scaling.cli.arguments import CLUSTER_NAME
+from scaling.cli.tables import warn
+from scaling.config.configuration import Configuration
+from scaling.reports.phrases import listed
 from scaling.runtime import settings
 from scaling.runtime.app import App
 from scaling.runtime.clock import SystemClock
@@ -50,6 +53,15 @@ def add_scope_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--cluster", "--fleet", metavar="NAME", help=f"a cluster or a fleet of the configuration (default: {default})"
     )
+
+
+def cluster_to_change(configuration: Configuration, name: str | None) -> str:
+    """Somebody who names no cluster may have meant another, or all of them."""
+    cluster = configuration.cluster_named(name)
+    others = [each for each in configuration.clusters if each != cluster]
+    if name is None and others:
+        warn(f"this is for {cluster}, the default_cluster, and not for {listed(others)}; --cluster names another")
+    return cluster
 
 
 def find_account(arguments: argparse.Namespace) -> tuple[Account, dict[str, str]]:

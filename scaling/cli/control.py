@@ -8,12 +8,10 @@ from datetime import timedelta
 from pydantic import Field
 
 from catalog.errors import InputError
-from scaling.cli.connection import add_connection_arguments, connected
-from scaling.cli.tables import wrapped
+from scaling.cli.connection import add_connection_arguments, cluster_to_change, connected
 from scaling.config.fields import Count, Duration, Section, suggestion, validated
 from scaling.model.controls import Command, Verb
 from scaling.model.health import OUTBREAK_CODE
-from scaling.reports.phrases import listed
 from scaling.reports.view import ClusterView, look_at
 from scaling.runtime.app import App
 from scaling.runtime.wakeups import request_cycle
@@ -74,8 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
-        cluster = app.configuration().cluster_named(arguments.cluster)
-        others = [name for name in app.configuration().clusters if name != cluster]
+        cluster = cluster_to_change(app.configuration(), arguments.cluster)
         commands = Commands(app.storage.tables, cluster)
         key = commands.add(_command(app, cluster, arguments))
         request_cycle(app, cluster)
@@ -90,8 +87,6 @@ def run(arguments: argparse.Namespace) -> int:
         if waiting
         else "The app has taken the command; `poolcast status` shows the effect."
     )
-    if others and arguments.cluster is None:
-        print(wrapped(f"It is for {cluster}, the default_cluster, and not for {listed(others)}."))
     return int(waiting and not arguments.no_wait)
 
 

@@ -160,7 +160,7 @@ def test_the_fleets_page_fits_a_phone_in_dark_mode(busy, tmp_path):
     assert measured_on_a_phone(html, tmp_path, too_wide, DARK_MODE) == 0
 
 
-def test_with_a_default_cluster_status_still_tells_of_trouble_in_the_others():
+def test_with_a_default_cluster_status_still_tells_of_trouble_in_the_others(capsys):
     rig = two_regions(top={"default_cluster": "east"})
     Commands(rig.storage.tables, "west").add(Command(verb=Verb.PAUSE, subject="", at=rig.now, by="ops"))
     request_cycle(rig.app, "west")
@@ -169,7 +169,8 @@ def test_with_a_default_cluster_status_still_tells_of_trouble_in_the_others():
     assert (found["cluster"], found["fleet"]["members"][1]["state"]) == ("east", "closed")
     assert (alarms(rig), alarms(rig, "--cluster", "east")) == (["paused"], [])
     assert "PAUSED: in west," in said(rig, "status")
-    assert "for east, the default_cluster, and not for west" in said(rig, "resume", "--no-wait")
+    poolcast(rig, "resume", "--no-wait")
+    assert "for east, the default_cluster, and not for west" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
