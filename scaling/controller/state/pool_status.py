@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from scaling.aks import backoff_rules
 from scaling.aks.documents import UPGRADING, PoolReading
+from scaling.aks.failures import Failure
 from scaling.aks.operations import Operation, Phase
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state.pool_failures import UnfinishedUpgrade
@@ -27,6 +29,10 @@ class PoolBackoff:
     failures: int = 0
     paused_until: datetime | None = None
     pause_cause: str = ""
+
+    def pause(self, failure: Failure, now: datetime) -> None:
+        self.paused_until, self.pause_cause = now + backoff_rules.backoff(self.failures), failure.code
+        self.failures += 1
 
 
 def describe_pool(

@@ -9,31 +9,34 @@ from http import HTTPStatus
 from catalog.sizes import Catalog
 from scaling.aks.allowance import Allowance
 from scaling.aks.api import AksError
-from scaling.aks.backoff_rules import backoff
 from scaling.aks.documents import PoolReading
 from scaling.aks.etags import EtagForm
 from scaling.aks.failures import WITHDRAWN_CODE, Cause, Failure
 from scaling.aks.inventory import Inventory, UnreadableInventory
-from scaling.aks.operations import NOT_AS_ASKED, Operation, Phase, advance
+from scaling.aks.operations import Operation, Phase, advance
 from scaling.config.policy import Policy
 from scaling.controller.inputs import ClusterConfig, Observation
 from scaling.controller.state.events import (
-    ActionOutcome,
     Event,
-    MachinesDelivered,
-    MachinesInDoubt,
-    MachinesPartlyDelivered,
     NodeEvicted,
     ScaleUpFailed,
     failed,
+)
+from scaling.controller.state.operation_outcomes import (
+    conclude,
+    ended,
+    lost_spot_machines,
+    on_hanging,
+    outcome_of,
+    why_not_grown,
 )
 from scaling.controller.state.pool_failures import UpgradeSearch
 from scaling.controller.state.pool_status import SHORTFALL_CONFIRMED_AFTER, PoolBackoff, describe_pool
 from scaling.controller.state.templates import Drift
 from scaling.model.capacity import cores_by_quota, subnet_key
 from scaling.model.decision import ActionKind, Note
-from scaling.model.pools import Pool, PoolState, Priority
-from scaling.model.records import Attempt, Outcome, Status
+from scaling.model.pools import Pool, PoolState
+from scaling.model.records import Outcome, Status
 from scaling.planner.wording import lasting
 from scaling.workloads.merge import Workloads
 
@@ -41,12 +44,6 @@ _BUSY_PAUSE = timedelta(seconds=10)
 _ABORT_PAUSE = timedelta(minutes=2)
 _PAUSE_AFTER_ERROR = timedelta(seconds=10)
 
-_HUNG = Failure(code="OperationHung", message="the operation ran past its deadline")
-_STILL_LISTED = Failure(code="MachineStillListed", message="the deletion was accepted, but the machine is still listed")
-_NO_EFFECT = Failure(code=NOT_AS_ASKED, message="the operation was accepted, but the pool did not become as asked")
-_UNEXPLAINED = Failure(
-    code="ProvisioningFailed", message="AKS left the pool failed, and did not say why", cause=Cause.UNEXPLAINED
-)
 _NO_BACKOFF = PoolBackoff()
 
 
@@ -181,17 +178,17 @@ class Pools:
         operation = self.operations[pool] = replace(self.operations[pool], phase=Phase.ACCEPTED)
         if operation.has_etag:
             self.etag_form.take_acceptance()
-        return _outcome(operation, Outcome(Status.ACCEPTED, detail=remark))
+        return outcome_of(operation, Outcome(Status.ACCEPTED, detail=remark))
 
     def skip(self, pool: str, why: str) -> list[Event]:
-        return _outcome(self.operations.pop(pool), Outcome(Status.SKIPPED, detail=why))
+        return outcome_of(self.operations.pop(pool), Outcome(Status.SKIPPED, detail=why))
 
     def take_error(self, pool: str, error: AksError, now: datetime, template: str | None = None) -> list[Event]:
         """`template` is the pool that was copied, if the write was to make one."""
         if error.may_have_landed:
-            return _outcome(self.operations[pool], Outcome(Status.INTENDED, detail=f"no clear answer: {error}"))
+            return outcome_of(self.operations[pool], Outcome(Status.INTENDED, detail=f"no clear answer: {error}"))
         operation = self.operations.pop(pool)
-        happened = _ended(operation, failed(error.failure), 0, now)
+        happened = ended(operation, failed(error.failure), 0, now)
         if operation.has_etag:
             self.etag_form.take_error(error, now)
         if error.status == 412 and not (operation.has_etag and self.etag_form.is_exhausted):
@@ -217,9 +214,7 @@ class Pools:
 
     def back_off(self, pool: str, failure: Failure, now: datetime) -> None:
         """Leaves a pool alone for a while, after a removal, repair or abort has failed."""
-        pool_backoff = self._backoff(pool)
-        pool_backoff.paused_until, pool_backoff.pause_cause = now + backoff(pool_backoff.failures), failure.code
-        pool_backoff.failures += 1
+        self._backoff(pool).pause(failure, now)
 
     def clear_backoffs(self, code: str) -> None:
         """Those with this error code, or all."""
@@ -324,7 +319,7 @@ class Pools:
         if before.decision_id is None and reading and reading.pool.count < before.target:
             # All that we know of somebody else's scale-up is the pool's count, which an eviction can lower.
             before = replace(before, target=reading.pool.count)
-        elif reading and _lost_spot_machines(before, reading):
+        elif reading and lost_spot_machines(before, reading):
             stayed = tuple(name for name in before.machines_before if name in reading.machines)
             if reading.pool.count - len(stayed) < before.nodes_asked:
                 yield NodeEvicted(reading.pool.offering, before.started_at)
@@ -332,50 +327,14 @@ class Pools:
         operation = advance(before, reading, now, deadline)
         if not operation.phase.is_open:
             del self.operations[name]
-            yield from self._conclude(operation, reading, now, now if was_observed else None, before.phase)
+            ended_at = now if was_observed else None
+            yield from conclude(operation, reading, self._backoff(name), now=now, ended_at=ended_at, was=before.phase)
             return
         self.operations[name] = operation
         if operation.phase is Phase.HUNG and before.phase is not Phase.HUNG and reading:
-            yield from _doubts(operation, reading)
-            yield ScaleUpFailed(_HUNG, operation.pool, 0)
+            yield from on_hanging(operation, reading)
         if operation.age(now) >= deadline:
             yield Note(name, f"has not ended its {operation.kind.replace('_', ' ')} in {lasting(deadline)}")
-
-    def _conclude(
-        self, operation: Operation, reading: PoolReading | None, now: datetime, ended_at: datetime | None, was: Phase
-    ) -> Iterator[Event]:
-        """`ended_at` is `None` if the operation may have ended long ago."""
-        pool_backoff, new = self._backoff(operation.pool.name), _new_machines(operation, reading)
-        shown = reading.error if reading and reading.has_failed else None
-        # Whatever became of the operation, a failure that the pool shows after it is taken to be its doing.
-        pool_backoff.failure_is_known = bool(reading and reading.has_failed)
-        if operation.phase is Phase.LOST:
-            yield from _ended(operation, Outcome(Status.LOST, detail="it never showed in the pool"), 0, ended_at)
-        elif operation.phase is Phase.SUCCEEDED:
-            pool_backoff.failures = 0
-            yield from (entries := _ended(operation, Outcome(Status.SUCCEEDED, machines=new), len(new), ended_at))
-            if operation.kind is ActionKind.SCALE_UP:
-                yield MachinesDelivered(new, next((each for each in entries if isinstance(each, Attempt)), None))
-            elif operation.kind is ActionKind.REMOVE:
-                # If the count was not lowered with the machines, the gap needs no confirming: we made it.
-                pool_backoff.short_since = min(operation.started_at, now) - SHORTFALL_CONFIRMED_AFTER
-        elif operation.kind is ActionKind.SCALE_UP:
-            failure = _HUNG if was is Phase.HUNG else _why_not_grown(reading)
-            yield from (doubts := _doubts(operation, reading))
-            entries = _ended(operation, replace(failed(failure), machines=new), 0 if doubts else len(new), ended_at)
-            yield from entries
-            for each in entries:
-                if isinstance(each, Attempt) and each.delivered:
-                    yield MachinesPartlyDelivered(new, each)
-            if was is not Phase.HUNG and failure.cause is not Cause.BUSY:
-                yield ScaleUpFailed(failure, operation.pool, operation.nodes_asked - len(new))
-            if was is Phase.LAGGING and failure is _NO_EFFECT and operation.pool.offering.priority is Priority.SPOT:
-                # Azure reported success, so the missing machines came and went between two readings.
-                yield NodeEvicted(operation.pool.offering, operation.started_at)
-        else:
-            failure = shown or (_STILL_LISTED if operation.kind is ActionKind.REMOVE else _NO_EFFECT)
-            yield from _outcome(operation, failed(failure))
-            self.back_off(operation.pool.name, failure, now)
 
     def _notice_outside_changes(
         self, reading: PoolReading, config: ClusterConfig, known: Collection[str], now: datetime
@@ -406,54 +365,7 @@ class Pools:
             short > 0 or (reading.error and reading.error.cause is not Cause.UNKNOWN)
         ):
             pool_backoff.failure_is_known = True
-            yield ScaleUpFailed(_why_not_grown(reading), pool, short)
+            yield ScaleUpFailed(why_not_grown(reading), pool, short)
 
     def _backoff(self, pool: str) -> PoolBackoff:
         return self.backoffs.setdefault(pool, PoolBackoff())
-
-
-def _why_not_grown(reading: PoolReading | None) -> Failure:
-    if reading is None or not reading.has_failed:
-        return _NO_EFFECT
-    return reading.error or (_UNEXPLAINED if reading.provisioning_state == "failed" else _NO_EFFECT)
-
-
-def _lost_spot_machines(operation: Operation, reading: PoolReading) -> bool:
-    """Whether an eviction has lowered the count under a running scale-up, whose nodes would be awaited in vain."""
-    is_growing = operation.kind is ActionKind.SCALE_UP and operation.phase is Phase.RUNNING and reading.is_busy
-    return is_growing and reading.pool.offering.priority is Priority.SPOT and reading.pool.count < operation.target
-
-
-def _new_machines(operation: Operation, reading: PoolReading | None) -> tuple[str, ...]:
-    before = set(operation.machines_before)
-    return tuple(machine for machine in reading.machines if machine not in before) if reading else ()
-
-
-def _doubts(operation: Operation, reading: PoolReading | None) -> list[Event]:
-    """If fewer machines are listed than were asked for, those are real. If all are, some are listed and dead."""
-    if reading is None or len(reading.machines) < operation.target:
-        return []
-    return [MachinesInDoubt(reading.pool.name, _new_machines(operation, reading))]
-
-
-def _outcome(operation: Operation, outcome: Outcome) -> list[Event]:
-    return [ActionOutcome(operation.decision_id, operation.index, outcome)] if operation.decision_id else []
-
-
-def _ended(operation: Operation, outcome: Outcome, delivered: int, ended_at: datetime | None) -> list[Event]:
-    """The final outcome, and for a scale-up of ours the attempt."""
-    entries = _outcome(operation, outcome)
-    if operation.decision_id and operation.kind is ActionKind.SCALE_UP:
-        attempt = Attempt(
-            decision_id=operation.decision_id,
-            pool=operation.pool.name,
-            offering=operation.pool.offering,
-            requested_at=operation.started_at,
-            nodes=operation.nodes_asked,
-            step_size=operation.step_size,
-            outcome=replace(outcome, detail="", machines=()),
-            delivered=delivered,
-            operation_s=(ended_at - operation.started_at).total_seconds() if ended_at else None,
-        )
-        entries.append(attempt)
-    return entries
