@@ -13,9 +13,12 @@ param location string
 @description('The resource group to make for Poolcast.')
 param resourceGroupName string = 'rg-${environmentName}'
 
-@description('Resource IDs of the AKS clusters to scale, in any resource groups.')
+@description('Resource IDs of the AKS clusters to scale, in any regions and resource groups.')
 @minLength(1)
 param clusterIds string[]
+
+@description('Resource IDs of the MultiKueue managers that the app dispatches for and does not scale.')
+param managerClusterIds string[] = []
 
 @description('Resource IDs of your own node and pod subnets, if the pools use any.')
 param nodeSubnetIds string[] = []
@@ -147,6 +150,17 @@ module clusterAccess 'modules/cluster-access.bicep' = [
     params: {
       clusterName: split(id, '/')[8]
       readKubernetes: readKubernetes
+      principalId: identity.outputs.principalId
+    }
+  }
+]
+
+module managerAccess 'modules/manager-access.bicep' = [
+  for id in union(managerClusterIds, []): {
+    scope: resourceGroup(split(id, '/')[2], split(id, '/')[4])
+    name: 'poolcast-manager-${uniqueString(suffix, id)}'
+    params: {
+      clusterName: split(id, '/')[8]
       principalId: identity.outputs.principalId
     }
   }

@@ -4,6 +4,7 @@ using 'main.bicep'
 var lists = toObject(
   items({
     clusters: readEnvironmentVariable('POOLCAST_CLUSTER_IDS')
+    managers: readEnvironmentVariable('POOLCAST_MANAGER_CLUSTER_IDS', '')
     subnets: readEnvironmentVariable('POOLCAST_NODE_SUBNET_IDS', '')
     placementGroups: readEnvironmentVariable('POOLCAST_PLACEMENT_GROUP_IDS', '')
     prefixes: readEnvironmentVariable('POOLCAST_PUBLIC_IP_PREFIX_IDS', '')
@@ -19,6 +20,7 @@ var lists = toObject(
 param environmentName = readEnvironmentVariable('AZURE_ENV_NAME')
 param location = readEnvironmentVariable('AZURE_LOCATION')
 param clusterIds = lists.clusters
+param managerClusterIds = lists.managers
 param nodeSubnetIds = lists.subnets
 param placementGroupIds = lists.placementGroups
 param publicIpPrefixIds = lists.prefixes

@@ -73,7 +73,7 @@ class Configuration(Section):
         for name, fleet in self.fleets.items():
             if fleet.multikueue is None:
                 continue
-            problem = fleet.multikueue.problem(fleet.clusters, self.clusters)
+            problem = fleet.multikueue.problem(self.clusters)
             if problem:
                 raise ValueError(f"fleets.{name}.multikueue.{problem}")
             first = owners.setdefault(fleet.multikueue.address(self.clusters), name)
@@ -115,6 +115,11 @@ class Configuration(Section):
     def completed(self, catalog: Catalog) -> Catalog:
         """The catalog with the sizes that are described here. Azure's own figures win once it has them."""
         return catalog.including(size.named(name) for name, size in self.sizes.items())
+
+    @property
+    def dispatchers(self) -> list[str]:
+        """The fleets that dispatch for MultiKueue."""
+        return [name for name, fleet in self.fleets.items() if fleet.multikueue]
 
     def fleet_of(self, cluster: str) -> str | None:
         return next((name for name, fleet in self.fleets.items() if cluster in fleet.clusters), None)

@@ -1,6 +1,6 @@
 """A fleet's `multikueue:` block, which makes Poolcast the dispatcher of one MultiKueue manager."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -29,16 +29,16 @@ class MultiKueueSettings(Section):
         resource_id = clusters[self.manager].resource_id if self.manager else self.resource_id
         return resource_id.lower() if resource_id else f"{self.kubeconfig} {self.context}"
 
-    def problem(self, members: Sequence[str], clusters: Mapping[str, Cluster]) -> str | None:
-        """What is wrong with the block in a fleet that has these members."""
+    def problem(self, clusters: Mapping[str, Cluster]) -> str | None:
+        """What is wrong with the block, given the configured clusters."""
         if self.manager and self.manager not in clusters:
             return f"manager: {self.manager} is not configured{suggestion(self.manager, list(clusters))}"
         if self.manager and clusters[self.manager].kubernetes is None:
             return f"manager: {self.manager} has `kubernetes: false`, so its Workloads could not be read"
         for cluster in self.cluster_names:
-            if cluster not in members:
-                return f"cluster_names: {cluster} is not in the fleet{suggestion(cluster, list(members))}"
-        names = [self.worker_name(cluster) for cluster in members]
+            if cluster not in clusters:
+                return f"cluster_names: {cluster} is not configured{suggestion(cluster, list(clusters))}"
+        names = [self.worker_name(cluster) for cluster in clusters]
         for name in names:
             if names.count(name) > 1:
                 return f"cluster_names: two clusters would both be the MultiKueueCluster {name}"

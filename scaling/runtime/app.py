@@ -23,7 +23,8 @@ from scaling.runtime import settings
 from scaling.runtime.catalogs import mended_catalog, policy_within, stored_catalog
 from scaling.runtime.clock import Clock, SystemClock
 from scaling.runtime.cluster import ManagedCluster, connect_schedulers
-from scaling.runtime.fleet import ManagedFleet, connect_inboxes
+from scaling.runtime.dispatcher import connect_inboxes
+from scaling.runtime.fleet import ManagedFleet
 from scaling.runtime.published import Published
 from scaling.runtime.shared_use import StoredLedger
 from scaling.runtime.stored_state import read_state_unless_damaged, state_of
@@ -96,7 +97,9 @@ class App:
                     configuration=configuration,
                     region_of=self.region_of,
                     clusters=lambda: {each: self._cluster_config(configuration, each) for each in fleet.clusters},
-                    connect_inboxes=lambda: connect_inboxes(fleet, self.cluster, self._credential, self._environ),
+                    connect_inboxes=lambda: connect_inboxes(
+                        configuration, name, self._connect_aks, self._credential, self._environ
+                    ),
                     storage=self.storage,
                     clock=self.clock,
                 )
@@ -155,7 +158,9 @@ class App:
             settings=cluster,
             config=config,
             aks=aks,
-            schedulers=connect_schedulers(cluster, policy, aks, self._credential, self._environ),
+            schedulers=connect_schedulers(
+                cluster, policy, aks, self._credential, self._environ, configuration.dispatchers
+            ),
             storage=self.storage,
             clock=self.clock,
             simulated=self._simulated,

@@ -1,6 +1,6 @@
 """One configured cluster, with its connections. It lasts until the configuration or the catalog changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,22 +49,14 @@ class ManagedCluster:
 
 
 def connect_schedulers(
-    settings: Cluster, policy: Policy, aks: AksApi, credential: TokenCredential, environ: Mapping[str, str]
+    settings: Cluster,
+    policy: Policy,
+    aks: AksApi,
+    credential: TokenCredential,
+    environ: Mapping[str, str],
+    dispatchers: Collection[str] = (),
 ) -> list[Source]:
     """The schedulers that a cluster's settings name. Their clients are loaded only then."""
-
-    def kubeconfig() -> bytes:
-        try:
-            return aks.user_kubeconfig()
-        except AksError as error:
-            raise SourceError(f"AKS did not give the cluster's address: {error}") from error
-
-    def token(scope: str) -> str:
-        try:
-            return credential.get_token(scope).token
-        except AzureError as error:
-            raise SourceError(f"no Entra token could be had ({type(error).__name__})") from error
-
     if SANDBOX_KUBECONFIG in environ:
         # The user's real schedulers must not be reached.
         context = split_resource_id(settings.resource_id)[2].lower()
@@ -77,11 +69,12 @@ def connect_schedulers(
         sources.append(
             KubernetesSource(
                 settings.kubernetes,
-                cluster_kubeconfig=kubeconfig,
-                token=token,
+                cluster_kubeconfig=lambda: address_from(aks),
+                token=tokens_from(credential),
                 identity_label=policy.pattern_id,
                 beside_slurm=settings.slurm is not None,
                 has_default_waits=policy.has_default_waits,
+                fleets=dispatchers,
             )
         )
     if settings.slurm is not None:
@@ -93,3 +86,21 @@ def connect_schedulers(
             )
         )
     return sources
+
+
+def address_from(aks: AksApi) -> bytes:
+    """The cluster's kubeconfig, which holds no credential."""
+    try:
+        return aks.user_kubeconfig()
+    except AksError as error:
+        raise SourceError(f"AKS did not give the cluster's address: {error}") from error
+
+
+def tokens_from(credential: TokenCredential) -> Callable[[str], str]:
+    def token(scope: str) -> str:
+        try:
+            return credential.get_token(scope).token
+        except AzureError as error:
+            raise SourceError(f"no Entra token could be had ({type(error).__name__})") from error
+
+    return token

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from azure.core.credentials import TokenCredential
-
 from scaling.config.configuration import Configuration
 from scaling.config.fleets import Fleet
 from scaling.controller.inputs import ClusterConfig, Observation
@@ -19,7 +17,6 @@ from scaling.runtime.announced import fleet_inbox
 from scaling.runtime.answers import MessageCache
 from scaling.runtime.board import StoredBoard
 from scaling.runtime.clock import Clock
-from scaling.runtime.cluster import ManagedCluster
 from scaling.runtime.learning import Learning
 from scaling.runtime.stored_state import read_state
 from scaling.store.assignments import AssignmentCache
@@ -83,10 +80,3 @@ class ManagedFleet:
             return Forecasts()
         snapshot = build_snapshot(state, config, Observation(now=now))
         return Learning(self.storage, cluster, config.policy).read(snapshot)
-
-
-def connect_inboxes(
-    settings: Fleet, cluster: Callable[[str], ManagedCluster], credential: TokenCredential, environ: Mapping[str, str]
-) -> list[Inbox]:
-    """The schedulers that a fleet's settings name. Their clients are loaded only then."""
-    return []

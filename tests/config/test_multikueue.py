@@ -31,7 +31,7 @@ def test_a_cluster_goes_by_its_own_name_unless_another_is_given(manager):
         ({"resource_id": "hub"}, "az aks show"),
         ({"manager": "hub"}, "hub is not configured"),
         ({"manager": "d"}, "kubernetes: false"),
-        ({"manager": "c", "cluster_names": {"c": "x"}}, "c is not in the fleet"),
+        ({"manager": "c", "cluster_names": {"e": "x"}}, "e is not configured"),
         ({"manager": "c", "cluster_names": {"a": "b"}}, "both be the MultiKueueCluster b"),
     ],
 )

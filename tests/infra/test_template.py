@@ -188,6 +188,20 @@ def test_cluster_role_can_change_nothing_but_one_clusters_pools(template):
     assert "managedClusters" in assignment["scope"]
 
 
+def test_a_manager_that_is_not_scaled_gives_only_its_address_and_only_under_entra(template):
+    access = module(template, "managerAccess")
+    [role] = resources(access, "Microsoft.Authorization/roleDefinitions")
+    [assignment] = resources(access, "Microsoft.Authorization/roleAssignments")
+    [permissions] = role["properties"]["permissions"]
+    assert permissions["actions"].startswith("[concat(variables('readActions'), if(not(equals(tryGet(")
+    assert permissions["actions"].endswith("'aadProfile'), null())), variables('kubernetesActions'), createArray()))]")
+    granted = {
+        name: [each.partition("Clusters/")[2] for each in actions] for name, actions in access["variables"].items()
+    }
+    assert granted == {"readActions": ["read"], "kubernetesActions": ["listClusterUserCredential/action"]}
+    assert "managedClusters" in assignment["scope"]
+
+
 @pytest.mark.parametrize(("action", "parameter"), sorted(set(LINKED_ACTIONS.values())))
 def test_each_right_on_what_a_pool_links_to_has_a_parameter_that_grants_it(template, action, parameter):
     loops = {name: each["copy"]["count"] for name, each in template["resources"].items() if "copy" in each}

@@ -2,7 +2,7 @@
 
 `api` (or `dump`) yields `documents`, which `ClusterObjects` trims as they come. `report` turns that into jobs
 (`demand`, `provisioning`), nodes (`occupancy`) and runs (`history`). `source` adds the writes: `cordons`, evictions,
-`events`, and `steering`, which holds, admits and moves jobs by the `gate` or by Kueue.
+`events`, and `steering`, which holds, admits and moves jobs by the `gate` or by Kueue. `multikueue` is a fleet's inbox.
 """
 
 from scaling.workloads.kubernetes.dump import read_dump

@@ -35,7 +35,7 @@ _MAX_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _HINTS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "; the cluster needs Entra integration, or a kubeconfig that it accepts",
-    HTTPStatus.FORBIDDEN: "; see that infra/kubernetes-role.yaml is applied for this identity",
+    HTTPStatus.FORBIDDEN: "; see that {role_file} is applied for this identity",
 }
 
 
@@ -57,8 +57,13 @@ class _DroppedError(SourceError):
 
 class Api:
     def __init__(
-        self, settings: KubernetesSettings, cluster_kubeconfig: Callable[[], bytes], token: Callable[[str], str]
+        self,
+        settings: KubernetesSettings,
+        cluster_kubeconfig: Callable[[], bytes],
+        token: Callable[[str], str],
+        role_file: str = "infra/kubernetes-role.yaml",
     ) -> None:
+        self._role_file = role_file
         self._settings, self._cluster_kubeconfig, self._token = settings, cluster_kubeconfig, token
         self._connection: Connection | None = None
         self._throttle = Throttle()
@@ -148,8 +153,18 @@ class Api:
 
     def swap(self, path: str, resource_version: str, patch: dict[str, Any], *, dry_run: bool = False) -> bool:
         """Patches an object unless it has changed or gone since it had this version."""
-        body = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": resource_version}}
+        body = _if_version(resource_version, patch)
         return self._call_if_unchanged("PATCH", path, body, {"dryRun": "All"} if dry_run else None) is not None
+
+    def patch(self, path: str, resource_version: str, patch: dict[str, Any], kind: type[Item]) -> Item | None:
+        """Like `swap`, but returns the object as it is afterwards."""
+        reply = self._call_if_unchanged("PATCH", path, _if_version(resource_version, patch))
+        return None if reply is None else _parse(kind, reply, path)
+
+    def apply(self, path: str, field_manager: str, applied: dict[str, Any], kind: type[Item]) -> Item | None:
+        """Server-side apply, by force. Returns `None` if the object no longer has the version that `applied` names."""
+        reply = self._call_if_unchanged("PATCH", path, applied, {"fieldManager": field_manager, "force": "true"})
+        return None if reply is None else _parse(kind, reply, path)
 
     def swap_by_steps(
         self, path: str, resource_version: str, operations: list[dict[str, Any]], *, dry_run: bool = False
@@ -224,11 +239,10 @@ class Api:
     def _send(self, method: str, path: str, query: dict[str, str] | None, body: Any) -> Iterator["Response"]:
         from httpx2 import NetworkError, RemoteProtocolError
 
-        patch_type = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
         headers = {
             "Accept": "application/json",
             "Accept-Encoding": "gzip",
-            "Content-Type": patch_type if method == "PATCH" else "application/json",
+            "Content-Type": _patch_type(query, body) if method == "PATCH" else "application/json",
             "User-Agent": "poolcast",
         }
         try:
@@ -259,7 +273,7 @@ class Api:
             token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
             message = str(json.loads(content)["message"])
             said = f" {message.replace(token, '(token)') if token else message:.300}"
-        text = f"{method} {path}: {status}{said}{_HINTS.get(status, '')}"
+        text = f"{method} {path}: {status}{said}{_HINTS.get(status, '').format(role_file=self._role_file)}"
         raise RefusedError(status, text, response.headers.get("Retry-After", ""))
 
     def _connect(self) -> "Connection":
@@ -279,6 +293,16 @@ class Api:
         if self._connection:
             self._connection.client.close()
         self._connection = None
+
+
+def _if_version(resource_version: str, patch: dict[str, Any]) -> dict[str, Any]:
+    return {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": resource_version}}
+
+
+def _patch_type(query: dict[str, str] | None, body: Any) -> str:
+    if query and "fieldManager" in query:
+        return "application/apply-patch+yaml"
+    return "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
 
 
 def _cause(error: BaseException) -> str:

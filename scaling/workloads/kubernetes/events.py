@@ -35,7 +35,8 @@ _NOTE_REASONS = {
     ReasonCode.DEADLINE_MISSED: "DeadlineMissed",
     ReasonCode.HELD_TOO_LONG: "HeldTooLong",
 }
-_WARNINGS = (_NOT_TRIGGERED, _UNHEALTHY, _STUCK, _BAD_ANNOTATION, *_NOTE_REASONS.values())
+NOT_DISPATCHED = "NotDispatched"
+_WARNINGS = (NOT_DISPATCHED, _NOT_TRIGGERED, _UNHEALTHY, _STUCK, _BAD_ANNOTATION, *_NOTE_REASONS.values())
 # Such a refusal must not keep the pods of other namespaces from being told.
 _REFUSED_FOR_A_NAMESPACE = ("being terminated", "quota", "denied")
 _REASONS = {
@@ -129,7 +130,7 @@ def tell_pods(api: Api, news: Sequence[News], told: Told, now: datetime, still_o
     due.sort(key=lambda each: (not each.is_of_an_eviction, kept[each.key][2] if each.key in kept else 0))
     for each in due[:MAX_EVENTS_A_CYCLE]:
         still_ours()
-        _post(api, each, now)
+        post_event(api, _subject_of(each), each.pod.key, each.reason, each.message, now)
         if each.pod.is_held and not each.is_aside:
             still_ours()
             _show_status(api, each)
@@ -148,23 +149,28 @@ def _is_due(news: News, last: list[Any] | None, second: int) -> bool:
     return bool(checksum != _checksum(news.message) and second - at >= news.reword_after_s)
 
 
-def _post(api: Api, news: News, now: datetime) -> None:
-    pod, reason, at = news.pod, news.reason, f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+def stamp(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def post_event(api: Api, subject: Mapping[str, str], key: str, reason: str, message: str, now: datetime) -> None:
+    """`key` tells what the event is about from all else in the namespace."""
+    at = stamp(now)
     # The same event within one period has the same name, so neither a crash nor a result that flaps repeats it.
     period = int(now.timestamp()) // _REPEAT_AFTER_S
     event = {
-        "metadata": {"name": f"poolcast.{pod.key}.{_checksum(news.message):x}.{period:x}"},
-        "involvedObject": _subject_of(news),
+        "metadata": {"name": f"poolcast.{key}.{_checksum(message):x}.{period:x}"},
+        "involvedObject": subject,
         "type": "Warning" if reason in _WARNINGS else "Normal",
         "reason": reason,
-        "message": news.message[:1024],
+        "message": message[:1024],
         "source": {"component": "poolcast"},
         "firstTimestamp": at,
         "lastTimestamp": at,
         "count": 1,
     }
     try:
-        api.create(f"/api/v1/namespaces/{pod.namespace}/events", event)
+        api.create(f"/api/v1/namespaces/{subject['namespace']}/events", event)
     except RefusedError as error:
         is_the_namespaces_affair = any(words in str(error) for words in _REFUSED_FOR_A_NAMESPACE)
         if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) and not is_the_namespaces_affair:

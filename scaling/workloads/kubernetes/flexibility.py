@@ -28,7 +28,7 @@ def read_flexibility(marks: Mapping[str, str]) -> tuple[Flexibility, str | None]
         flexibility = Flexibility(
             max_wait_s=_seconds(marks[MAX_WAIT]) if MAX_WAIT in marks else None,
             deadline=_time(marks[DEADLINE]) if DEADLINE in marks else None,
-            movable=_truth(marks.get(MOVABLE, "false")),
+            movable=truth_of(MOVABLE, marks.get(MOVABLE, "false")),
         )
     except ValueError as error:
         return STARTS_AT_ONCE, f"{error}, so it neither waits for a lower price nor is moved"
@@ -37,12 +37,12 @@ def read_flexibility(marks: Mapping[str, str]) -> tuple[Flexibility, str | None]
 
 def _seconds(text: str) -> float:
     if not _SECONDS.fullmatch(text) or float(text) > MAX_WAIT_S:
-        raise _bad(MAX_WAIT, text, f"a number of seconds from 0 to {MAX_WAIT_S:,}")
+        raise bad_mark(MAX_WAIT, text, f"a number of seconds from 0 to {MAX_WAIT_S:,}")
     return float(text)
 
 
 def _time(text: str) -> datetime:
-    error = _bad(DEADLINE, text, "a time with its offset, such as 2027-03-01T09:00:00Z")
+    error = bad_mark(DEADLINE, text, "a time with its offset, such as 2027-03-01T09:00:00Z")
     if not _TIME_WITH_OFFSET.fullmatch(text):
         raise error
     try:
@@ -51,11 +51,11 @@ def _time(text: str) -> datetime:
         raise error from None
 
 
-def _truth(text: str) -> bool:
+def truth_of(key: str, text: str) -> bool:
     if text.lower() not in ("true", "false"):
-        raise _bad(MOVABLE, text, '"true" or "false"')
+        raise bad_mark(key, text, '"true" or "false"')
     return text.lower() == "true"
 
 
-def _bad(key: str, text: str, wanted: str) -> ValueError:
+def bad_mark(key: str, text: str, wanted: str) -> ValueError:
     return ValueError(f"has {key}: {text[:_MAX_SHOWN_LENGTH]!a}, which is not {wanted}")

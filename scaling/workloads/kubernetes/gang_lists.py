@@ -1,6 +1,6 @@
 """What a live reading lists for its gangs and their templates. No kind is listed unless it can matter."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from http import HTTPStatus
 
 from scaling.workloads.kubernetes.admission import LimitRange, PriorityClass, RuntimeClass
@@ -17,17 +17,22 @@ from scaling.workloads.kubernetes.kueue_documents import (
     LocalQueue,
     ResourceFlavor,
 )
+from scaling.workloads.kubernetes.kueue_objects import trimmed
 from scaling.workloads.kubernetes.listing import list_into
 from scaling.workloads.kubernetes.membership import JOBSET_NAME, Framework
+from scaling.workloads.kubernetes.multikueue.record import ORIGIN_LABEL, is_copy, record_of
+from scaling.workloads.kubernetes.owning_jobs import OwningJob
 from scaling.workloads.kubernetes.provisioning import is_ours_to_answer
 from scaling.workloads.kubernetes.watch import WatchedList
+
+_LABELS: dict[type[Object], str] = {BatchJob: JOBSET_NAME, OwningJob: ORIGIN_LABEL}
 
 
 class GangLists:
     """Kueue keeps every queued and finished Workload, so those are followed by a watch from one reading to the next."""
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, fleets: Collection[str]) -> None:
+        self._api, self._fleets = api, fleets
         # By path, which has the API's version.
         self._workloads: dict[str, WatchedList[KueueWorkload, KueueWorkload | None]] = {}
 
@@ -39,7 +44,7 @@ class GangLists:
                 if kind is KueueWorkload:
                     problems += self._read_workloads(inventory, path)
                 else:
-                    list_into(self._api, inventory, path, kind, labels=JOBSET_NAME if kind is BatchJob else "")
+                    list_into(self._api, inventory, path, kind, labels=_LABELS.get(kind, ""))
             except RefusedError as error:
                 # A role that lacks one of these kinds must not cost other pods their nodes.
                 if error.status == HTTPStatus.FORBIDDEN:
@@ -58,21 +63,21 @@ class GangLists:
     def _read_workloads(self, inventory: ClusterObjects, path: str) -> list[str]:
         watched = self._workloads.setdefault(path, WatchedList(self._api, path, KueueWorkload))
         kueue = inventory.gangs.kueue
-        for workload in filter(None, watched.read(_trimmed, inventory.now)):
-            kueue.add_workload(workload)
+        workloads = list(filter(None, watched.read(trimmed, inventory.now)))
+        if not watched.is_fresh and any(map(self._may_pass_for_held, workloads)):
+            # The fleet hands on a job that seems held, and a watch may not have heard yet that it was admitted.
+            copies = filter(None, map(trimmed, self._api.items(path, KueueWorkload, labels=ORIGIN_LABEL)))
+            workloads = [*(workload for workload in workloads if not is_copy(workload)), *copies]
+        for workload in workloads:
+            kueue.add_workload(workload, self._fleets)
         kueue.workloads_were_read = True
         if watched.problem:
             return [f"lists every Workload at each cycle, which is slow, since it cannot watch: {watched.problem}"]
         return []
 
-
-def _trimmed(workload: KueueWorkload) -> KueueWorkload | None:
-    """Its templates are most of a Workload, and are read only while it has quota."""
-    if workload.status.is_true("Finished"):
-        return None
-    if workload.status.is_true("QuotaReserved"):
-        return workload
-    return workload.model_copy(update={"spec": workload.spec.model_copy(update={"pod_sets": ()})})
+    def _may_pass_for_held(self, workload: KueueWorkload) -> bool:
+        is_pending = any(state.state != "Ready" for state in workload.status.admission_checks)
+        return is_pending and record_of(workload, self._fleets) is not None
 
 
 def _resource_at(path: str) -> str:
@@ -120,6 +125,8 @@ def _wanted_of_kueue(inventory: ClusterObjects) -> Iterator[tuple[str, type[Obje
         if kueue.may_have_movable:
             yield f"/apis/{version}/clusterqueues", ClusterQueue
             yield f"/apis/{version}/localqueues", LocalQueue
+        if any(is_copy(each) and each.status.is_true("Admitted") for each in kueue.unsettled(inventory.pods)):
+            yield "/apis/batch/v1/jobs", OwningJob
     elif any(request.workload_id and is_ours_to_answer(request) for request in inventory.requests):
         for version in KUEUE_VERSIONS:
             if not kueue.workloads_were_read:

@@ -8,7 +8,7 @@ Workload gets a new destination only by way of Retry and Pending.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from random import Random
 from typing import Any
 
@@ -20,6 +20,7 @@ from scaling.workloads.kubernetes.api import Api, RefusedError
 from scaling.workloads.kubernetes.bookings import book, selecting
 from scaling.workloads.kubernetes.destinations import ContradictionError, narrowing_to
 from scaling.workloads.kubernetes.documents import Object, Templated
+from scaling.workloads.kubernetes.events import stamp
 from scaling.workloads.kubernetes.kueue_demand import Stage, Standing
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.kueue_objects import KueueObjects
@@ -198,7 +199,7 @@ class KueueCheck:
             if check["state"] == state == "Ready":
                 continue
             if check["state"] != state:
-                check |= {"state": state, "lastTransitionTime": _stamp(now)}
+                check |= {"state": state, "lastTransitionTime": stamp(now)}
             check["message"] = message[:MAX_MESSAGE_LENGTH]
             check.pop("podSetUpdates", None)
             if selectors:
@@ -216,7 +217,7 @@ class KueueCheck:
             if check.status.is_true("Active"):
                 continue
             active: dict[str, Any] = {"type": "Active", "status": "True", "reason": "Active"}
-            active |= {"message": "Poolcast answers this check", "lastTransitionTime": _stamp(now)}
+            active |= {"message": "Poolcast answers this check", "lastTransitionTime": stamp(now)}
             path = f"/apis/{check.api_version}/admissionchecks/{check.metadata.name}/status"
             still_ours()
             self._api.swap(path, check.metadata.resource_version, {"status": {"conditions": [active]}})
@@ -231,7 +232,3 @@ def _in_turns(due: list[tuple[KueueWorkload, str, str]], now: datetime) -> list[
     """Within a namespace the order changes with the time, so that no Workload is always left over."""
     shuffled = Random(now.timestamp()).sample(due, len(due))
     return in_turns(shuffled, lambda entry: entry[0].metadata.namespace)
-
-
-def _stamp(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

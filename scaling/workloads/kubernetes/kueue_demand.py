@@ -12,7 +12,8 @@
 | Ready     | has no pod running, and no room where it was sent   | an admitted job, which the planner takes back  |
 | Ready     | any other                                           | its pods, as if there were no Kueue            |
 
-A ProvisioningRequest of the same Workload waits for our check, and then does the booking.
+A ProvisioningRequest of the same Workload waits for our check, and then does the booking. MultiKueue's copy of a
+Workload is treated alike, but is not taken back once that would redo finished work.
 """
 
 from collections import Counter
@@ -33,8 +34,15 @@ from scaling.workloads.kubernetes.documents import Template
 from scaling.workloads.kubernetes.flexibility import MOVABLE, STARTS_AT_ONCE, read_flexibility
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload, PodSet
+from scaling.workloads.kubernetes.kueue_jobs import as_pod_set, id_of
 from scaling.workloads.kubernetes.kueue_moves import KueueMoves, lasting_objection
-from scaling.workloads.kubernetes.kueue_objects import CONTROLLER_NAME, pod_set_key, pods_by_workload
+from scaling.workloads.kubernetes.kueue_objects import (
+    CONTROLLER_NAME,
+    MULTIKUEUE_CONTROLLER,
+    pod_set_key,
+    pods_by_workload,
+)
+from scaling.workloads.kubernetes.multikueue.record import is_copy
 from scaling.workloads.kubernetes.occupancy import Room, keeps_node
 from scaling.workloads.kubernetes.placement_marks import has_our_gate
 from scaling.workloads.kubernetes.pod_jobs import PodJobs, brief_refusal, origin_in
@@ -42,7 +50,6 @@ from scaling.workloads.kubernetes.pods import Pod
 from scaling.workloads.kubernetes.provisioning import Answer
 
 _REQUESTS_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
-_MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
 _ELASTIC = "kueue.x-k8s.io/elastic-job"
 
 
@@ -77,7 +84,7 @@ class Standing:
     @property
     def job_ids(self) -> list[str]:
         """What it goes by, even if the planner does not hear of it."""
-        return [job.id for job in self.jobs.values()] or [_id_of(self.workload)]
+        return [job.id for job in self.jobs.values()] or [id_of(self.workload)]
 
 
 class KueueDemand:
@@ -147,7 +154,8 @@ class KueueDemand:
 
         The pods were read before the Workload, so they may not show yet that they were told.
         """
-        was_evicted = workload.status.condition("Evicted") is not None
+        # MultiKueue makes a new copy for each attempt, which shows nothing of the last.
+        was_evicted = workload.status.condition("Evicted") is not None or is_copy(workload)
         return any(self._is_on_a_node(pod) for pod in pods if was_evicted or pod.stop_by)
 
     def _ready(self, workload: KueueWorkload, pods: list[Pod]) -> Standing:
@@ -163,7 +171,7 @@ class KueueDemand:
             return Standing(workload, Stage.ADMITTED)
         running = [pod for pod in pods if self._is_on_a_node(pod)]
         refused = [pod for pod in pods if pod.waiting and pod.refusal is not None and not pod.nominated_node]
-        if selectors and refused and not running:
+        if selectors and refused and not running and not self._moves.would_redo_work(workload):
             steering, since = Steering(admitted_to=_destination(selectors)), min(pod.created_at for pod in refused)
             refusal = brief_refusal(refused[0].refusal)
             jobs = {
@@ -184,28 +192,17 @@ class KueueDemand:
         why_not = next(self._reasons_to_let_through(workload), None)
         if why_not:
             return why_not
-        metadata, reserved = workload.metadata, workload.status.condition("QuotaReserved")
-        counts = [workload.pods_needed(pod_set) for pod_set in workload.spec.pod_sets]
         # Kueue copies no annotation of a pod that it manages by itself, but then the pod is there to be read.
         own_pod = None if workload.survives_eviction else next((pod for pod in pods if pod.waiting), None)
         jobs = {}
-        for position, (pod_set, count) in enumerate(zip(workload.spec.pod_sets, counts, strict=True)):
-            if not count:
+        for position, pod_set in enumerate(workload.spec.pod_sets):
+            if not workload.pods_needed(pod_set):
                 continue
-            job = self._pod_jobs.of_template(pod_set_key(workload, position), origin_in(workload, metadata))
+            job = self._pod_jobs.of_template(pod_set_key(workload, position), origin_in(workload, workload.metadata))
             obstacle = job.obstacle or next(self._obstacles(workload, pod_set), None)
             if own_pod:
                 job = replace(self._pod_jobs.of_pod(own_pod), shape=job.shape, obstacle=None, held_back=False)
-            limits = (job.time_limit_s, workload.spec.maximum_execution_time_seconds)
-            jobs[pod_set.name] = replace(
-                job,
-                id=f"{_id_of(workload)}/{position}",
-                count=count,
-                gang=f"workload/{metadata.id}" if sum(counts) > 1 else None,
-                submitted_at=(reserved and reserved.last_transition_time) or job.submitted_at,
-                time_limit_s=min((limit for limit in limits if limit and limit > 0), default=None),
-                flexibility=replace(job.flexibility, first_submitted_at=metadata.creation_timestamp),
-            )
+            jobs[pod_set.name] = replace(as_pod_set(workload, position, job), fleet_key=self._kueue.fleet_key(workload))
             if obstacle:
                 jobs[pod_set.name] = _for_the_scheduler(jobs[pod_set.name], obstacle)
         return jobs or "it needs no pods"
@@ -215,7 +212,7 @@ class KueueDemand:
             yield f"it {workload.flaw}"
         if not self._inventory.serves(workload.metadata.namespace):
             yield "Poolcast does not serve its namespace"
-        if _MULTIKUEUE_CONTROLLER in map(self._kueue.controller_of, workload.status.admission_checks):
+        if MULTIKUEUE_CONTROLLER in map(self._kueue.controller_of, workload.status.admission_checks):
             yield "it is to run in another cluster"
         if sum(map(workload.pods_needed, workload.spec.pod_sets)) > MAX_GANG_MEMBERS:
             yield f"it has more than {MAX_GANG_MEMBERS:,} pods"
@@ -289,10 +286,6 @@ class KueueDemand:
         objection = self._moves.offer(workload, job, running)
         pod_ids = [pod.id for pod in running]
         return Standing(workload, Stage.IMMOVABLE if objection else Stage.MOVABLE, running_pods=pod_ids)
-
-
-def _id_of(workload: KueueWorkload) -> str:
-    return f"{workload.metadata.namespace}/workload/{workload.metadata.name}"
 
 
 def _destination(selectors: Mapping[str, Mapping[str, str]]) -> Destination:

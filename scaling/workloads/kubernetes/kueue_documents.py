@@ -71,6 +71,14 @@ class KueueWorkloadStatus(ObjectStatus):
     admission: Quota | None = None
     admission_checks: tuple[CheckState, ...] = Field((), max_length=_MAX_CHECKS)
     reclaimable_pods: tuple[ReclaimablePods, ...] = Field((), max_length=MAX_POD_SETS)
+    # Of its admissions that have ended; `None` if none has. v1beta1 has the second spelling.
+    past_runtime_s: int | None = Field(
+        None,
+        validation_alias=AliasChoices("accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds"),
+    )
+    # On MultiKueue's manager: the workers that are to have a copy, and the one that has admitted its own.
+    nominated_cluster_names: tuple[Text, ...] = Field((), max_length=MAX_RULES)
+    cluster_name: Text = ""
 
 
 class KueueWorkload(Object):
@@ -108,6 +116,7 @@ class KueueWorkload(Object):
 
 class AdmissionCheckSpec(Document):
     controller_name: Text = ""
+    parameters: Named = Field(default_factory=Named)
 
 
 class AdmissionCheck(Object):

@@ -13,6 +13,7 @@ from scaling.workloads.kubernetes.documents import Template
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.kueue_objects import pod_set_key
+from scaling.workloads.kubernetes.multikueue.record import is_copy
 from scaling.workloads.kubernetes.occupancy import Room
 from scaling.workloads.kubernetes.pods import Pod, protection_of
 
@@ -55,6 +56,13 @@ class KueueMoves:
                 if job.id == pod.id:
                     room.running[position] = replace(job, flexibility=replace(job.flexibility, movable=False))
 
+    def would_redo_work(self, workload: KueueWorkload) -> bool:
+        """Once MultiKueue's copy has been evicted, its Job is deleted and made afresh, even in the same cluster."""
+        if not (is_copy(workload) and workload.batch_job):
+            return False
+        job = self._inventory.owning_jobs.get(f"{workload.metadata.namespace}/{workload.batch_job}")
+        return job is None or job.status.succeeded > 0
+
     def _objections(
         self, workload: KueueWorkload, template: Template, job: Job, running: Sequence[Pod]
     ) -> Iterator[str]:
@@ -66,6 +74,8 @@ class KueueMoves:
         # The Workload does not show whether its Job has `completions`.
         if any(each.count for each in workload.status.reclaimable_pods):
             yield "some of its pods have succeeded, after which a Job with no completions makes no new ones"
+        if self.would_redo_work(workload):
+            yield "its Job may have finished completions, which MultiKueue would have it redo"
         for pod in running:
             if pod.protected_by:
                 yield f"it is marked {pod.protected_by}"

@@ -1,7 +1,7 @@
 """A cluster's Kueue objects, and the templates of the Workloads that name our AdmissionCheck."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -18,11 +18,13 @@ from scaling.workloads.kubernetes.kueue_documents import (
     PodSet,
     ResourceFlavor,
 )
+from scaling.workloads.kubernetes.multikueue.record import as_submitted
 from scaling.workloads.kubernetes.pods import Pod
 
 CONTROLLER_NAME = "poolcast/placement"
+MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
 _OUR_MARKS = "poolcast/"
-_JOB_NAME = "batch.kubernetes.io/job-name"
+JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 
 
 class KueueObjects:
@@ -34,6 +36,8 @@ class KueueObjects:
         self.workloads_were_read = False
         # A queue may hold thousands of others.
         self._with_quota: list[KueueWorkload] = []
+        # By namespace/name: the copies that a fleet has sent.
+        self._fleet_keys: dict[str, str] = {}
         # By name.
         self.checks: dict[str, AdmissionCheck] = {}
         self.flavors: dict[str, ResourceFlavor] = {}
@@ -51,7 +55,11 @@ class KueueObjects:
         elif not item.status.is_true("Finished"):
             self.add_workload(item)
 
-    def add_workload(self, workload: KueueWorkload) -> None:
+    def add_workload(self, workload: KueueWorkload, fleets: Collection[str] = ()) -> None:
+        """`fleets` are those that dispatch for MultiKueue."""
+        workload, fleet_key = as_submitted(workload, fleets)
+        if fleet_key:
+            self._fleet_keys[workload.metadata.id] = fleet_key
         self.workloads[workload.metadata.id] = workload
         if workload.status.is_true("QuotaReserved"):
             self._with_quota.append(workload)
@@ -72,6 +80,17 @@ class KueueObjects:
         """The Workloads that have their quota. Any other is still Kueue's to queue."""
         return [workload for workload in self._with_quota if workload.spec.active and self.our_states(workload)]
 
+    def fleet_key(self, workload: KueueWorkload) -> str:
+        return self._fleet_keys.get(workload.metadata.id, "")
+
+    def fleet_keys_of(self, pods: Iterable[Pod]) -> dict[str, str]:
+        """By pod. A copy that meets no check of ours starts whatever the fleet says, so its pods are the cluster's."""
+        if not self._fleet_keys:
+            return {}
+        copies = [workload for workload in self.with_our_check() if self.fleet_key(workload)]
+        by_workload = pods_by_workload(copies, pods)
+        return {pod.id: self.fleet_key(copy) for copy in copies for pod in by_workload[copy.metadata.id]}
+
     @property
     def may_have_movable(self) -> bool:
         return any(map(_mentions_moving, self.with_our_check()))
@@ -86,7 +105,7 @@ class KueueObjects:
         for workload in self.unsettled(pods):
             for position, pod_set in enumerate(workload.spec.pod_sets):
                 with suppress(ValidationError):
-                    yield pod_set_key(workload, position), self._template(workload, pod_set)
+                    yield pod_set_key(workload, position), self.template(workload, pod_set)
 
     def unsettled(self, pods: Iterable[Pod]) -> list[KueueWorkload]:
         """Those of ours about which there may be something to decide.
@@ -103,7 +122,7 @@ class KueueObjects:
             return False
         return all(state.state == "Ready" for state in self.our_states(workload)) and not _mentions_moving(workload)
 
-    def _template(self, workload: KueueWorkload, pod_set: PodSet) -> Template:
+    def template(self, workload: KueueWorkload, pod_set: PodSet) -> Template:
         """As Kueue will make it, but for what our own check adds."""
         template = Template.model_validate(pod_set.template)
         selector, tolerations = dict(template.spec.node_selector), list(template.spec.tolerations)
@@ -121,6 +140,15 @@ class KueueObjects:
         metadata = template.metadata.model_copy(update={"annotations": template.metadata.annotations | marks})
         spec = template.spec.model_copy(update={"node_selector": selector, "tolerations": tuple(tolerations)})
         return Template(metadata=metadata, spec=spec)
+
+
+def trimmed(workload: KueueWorkload) -> KueueWorkload | None:
+    """Its templates are most of a Workload, and are read only while it has quota."""
+    if workload.status.is_true("Finished"):
+        return None
+    if workload.status.is_true("QuotaReserved"):
+        return workload
+    return workload.model_copy(update={"spec": workload.spec.model_copy(update={"pod_sets": ()})})
 
 
 def pod_set_key(workload: KueueWorkload, position: int) -> str:
@@ -142,7 +170,7 @@ def pods_by_workload(workloads: Sequence[KueueWorkload], pods: Iterable[Pod]) ->
         if pod.kueue_workload:
             found[f"{pod.namespace}/{pod.kueue_workload}"].append(pod)
             continue
-        owner = pod.gang.name if pod.gang and not pod.gang.framework.declares else pod.labels.get(_JOB_NAME, "")
+        owner = pod.gang.name if pod.gang and not pod.gang.framework.declares else pod.labels.get(JOB_NAME_LABEL, "")
         workload_id = by_owner.get((pod.namespace, True, pod.name)) or by_owner.get((pod.namespace, False, owner))
         if workload_id:
             found[workload_id].append(pod)

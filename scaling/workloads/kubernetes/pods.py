@@ -23,6 +23,7 @@ from scaling.workloads.kubernetes.volumes import ADD_ONS, SAFE_TO_EVICT, ClaimUs
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DEFAULT_SCHEDULER = "default-scheduler"
+WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
 _JOB_ID = "poolcast/job-id"
 # As in a message.
 _MAX_JOB_ID_LENGTH = 1024
@@ -224,7 +225,7 @@ def trim(document: PodDocument, needs: Needs, now: datetime, min_priority: int, 
         gang=gang,
         volcano_group=volcano_group(marks),
         provisioning_request=first_of(marks, _CONSUMES),
-        kueue_workload=marks.get("kueue.x-k8s.io/workload"),
+        kueue_workload=marks.get(WORKLOAD_ANNOTATION),
         generated_claims=tuple((each.name, each.resource_claim_name) for each in status.resource_claim_statuses),
         rejection=rejection_of(status),
         holdup=holdup_of(status),

@@ -68,6 +68,7 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
     steered: dict[str, Job | RunningJob] = {job.id: job for job in of_pods if job.steering}
     steered |= {job.id: job for job in marked if job.steering}
     gate = GateReading(steerable, steered, steerable.left_out(steered), rooms.values())
+    of_pods = _with_fleet_keys(inventory, of_pods, rooms.values())
     jobs = (*of_pods, *kueue.jobs, *(job for answer in answers for job in answer.jobs))
     unread = (*_unread(inventory), *_unread_devices(inventory, rooms.values()))
     told = {"told": memory["told"]} if "told" in memory else {}
@@ -93,6 +94,17 @@ def make_report(inventory: ClusterObjects, memory: SourceMemory, identity_label:
     return report, EventTargets(
         tuple(pod for pod in inventory.pods if pod.waiting and pod.id in waiting), tuple(answers), gate, kueue.standings
     )
+
+
+def _with_fleet_keys(inventory: ClusterObjects, waiting: tuple[Job, ...], rooms: Iterable[Room]) -> tuple[Job, ...]:
+    """Gives the pods of the fleet's jobs their keys: the running ones in their rooms, and the waiting ones returned."""
+    keys = inventory.gangs.kueue.fleet_keys_of(inventory.pods)
+    if not keys:
+        return waiting
+    for room in rooms:
+        room.running = [replace(job, fleet_key=keys[job.id]) if job.id in keys else job for job in room.running]
+    # A pod behind our gate would pass for a job that has not started, although its Workload has been admitted.
+    return tuple(replace(job, fleet_key=keys[job.id]) if job.id in keys and not job.is_held else job for job in waiting)
 
 
 def _topology(jobs: Iterable[Job], rooms: Collection[Room]) -> dict[str, NodePods] | None:

@@ -65,10 +65,12 @@ class KubernetesSource:
         identity_label: str = "",
         beside_slurm: bool = False,
         has_default_waits: bool = False,
+        fleets: Collection[str] = (),
     ) -> None:
         """`beside_slurm` is whether Slurm is a source too, and so drains a slurmd before its node is deleted.
 
-        `has_default_waits` is whether a group or a team may let a pod wait that says nothing itself.
+        `has_default_waits` is whether a group or a team may let a pod wait that says nothing itself. `fleets` are
+        those that dispatch for MultiKueue.
         """
         self._has_default_waits = has_default_waits
         self._settings, self._identity_label, self._beside_slurm = settings, identity_label, beside_slurm
@@ -84,7 +86,7 @@ class KubernetesSource:
         self._gate: Gate | None = None
         self._deeds = Deeds()
         self._owning_jobs = OwningJobs(self._api)
-        self._gang_lists = GangLists(self._api)
+        self._gang_lists = GangLists(self._api, fleets)
 
     def read(self, memory: SourceMemory, now: datetime) -> Report:
         self._event_targets = EventTargets()

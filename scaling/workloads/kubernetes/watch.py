@@ -30,11 +30,14 @@ class WatchedList(Generic[Item, Kept]):
         self._listed_at: datetime | None = None
         # Why the last reading had to list everything, if somebody could mend that.
         self.problem: str | None = None
+        # Whether the last reading was a list, which has every write that was made before it.
+        self.is_fresh = False
 
     def read(self, trim: Callable[[Item], Kept], now: datetime) -> list[Kept]:
         """Every object, in a list's order, as the API server's watch cache has them now or later."""
         self.problem = None
-        if not (self._may_watch(now) and self._try_to_catch_up(trim)):
+        self.is_fresh = not (self._may_watch(now) and self._try_to_catch_up(trim))
+        if self.is_fresh:
             self._kept, self._version = {}, 0
             for page in self._api.pages(self._path, self._kind):
                 self._kept.update((item.metadata.id, trim(item)) for item in page.items)

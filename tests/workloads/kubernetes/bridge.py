@@ -10,7 +10,7 @@ from tests.workloads.kubernetes.objects import DISK_ZONE, ZONE, node, stamp
 SPOT = "kubernetes.azure.com/scalesetpriority"
 
 
-def aks_node(name, pool, vm_size, zone, priority, labels, taints, max_pods=110):
+def aks_node(name, pool, vm_size, zone, priority, labels, taints, max_pods=110, region="eastus2"):
     """A Node as AKS's documentation describes it, written apart from the planner's prediction so as to check it."""
     size = builtin_catalog().require(vm_size)
     labels = {
@@ -18,9 +18,9 @@ def aks_node(name, pool, vm_size, zone, priority, labels, taints, max_pods=110):
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": size.architecture,
         "node.kubernetes.io/instance-type": vm_size,
-        "topology.kubernetes.io/region": "eastus2",
-        ZONE: f"eastus2-{zone}" if zone else "0",
-        DISK_ZONE: f"eastus2-{zone}" if zone else "",
+        "topology.kubernetes.io/region": region,
+        ZONE: f"{region}-{zone}" if zone else "0",
+        DISK_ZONE: f"{region}-{zone}" if zone else "",
     }
     if size.gpus:
         labels |= {"accelerator": "nvidia", "kubernetes.azure.com/accelerator": "nvidia"}
@@ -42,8 +42,9 @@ def aks_node(name, pool, vm_size, zone, priority, labels, taints, max_pods=110):
 
 
 class Bridge:
-    def __init__(self, plane, aks, cluster_id, now):
+    def __init__(self, plane, aks, cluster_id, now, region="eastus2"):
         self._plane, self._aks, self._cluster_id, self._now = plane, aks, cluster_id, now
+        self._region = region
         self._joined = {}
         self._gpus_due = {}
         self._last_seen = None
@@ -98,6 +99,7 @@ class Bridge:
             labels,
             pool.get("nodeTaints") or (),
             pool.get("maxPods", 110),
+            self._region,
         )
         self._plane.create(made)
         # The API server taints a new node as not ready, and the controller that would lift that is not running.

@@ -53,6 +53,8 @@ _GLOBAL = {
     "ClusterQueue": "kueue.x-k8s.io/v1beta2",
     "AdmissionCheck": "kueue.x-k8s.io/v1beta2",
     "ResourceFlavor": "kueue.x-k8s.io/v1beta2",
+    "MultiKueueConfig": "kueue.x-k8s.io/v1beta2",
+    "MultiKueueCluster": "kueue.x-k8s.io/v1beta2",
 }
 _LASTING = {
     "Namespace": "v1",
@@ -89,6 +91,8 @@ class ControlPlane:
 
     def call(self, method, path, body=None, *, stream=False, **query):
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        if "fieldManager" in query:
+            content_type = "application/apply-patch+yaml"
         headers = {"Authorization": f"Bearer {self.admin_token}", "Content-Type": content_type}
         options = {"stream": stream, "verify": self.certificate, "timeout": 60}
         return self._session.request(method, self.url + path, json=body, params=query, headers=headers, **options)
@@ -146,9 +150,9 @@ class ControlPlane:
         finally:
             self.scheduler = self.start_scheduler()
 
-    def clear(self):
+    def clear(self, kinds=(*_NAMESPACED, *_GLOBAL)):
         def is_clear():
-            left = [kind for kind in (*_NAMESPACED, *_GLOBAL) if kind != "Event" and self.all(kind, limit=1)]
+            left = [kind for kind in kinds if kind != "Event" and self.all(kind, limit=1)]
             for kind in left:
                 self.delete(kind)
             return not left
@@ -174,20 +178,22 @@ class ControlPlane:
         """As AKS hands it out, with a plugin in place of a credential."""
         return self.kubeconfig({"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false"}})
 
-    def source(self, *, has_default_waits=False, **settings):
+    def source(self, *, has_default_waits=False, fleets=(), **settings):
         return KubernetesSource(
             KubernetesSettings(**settings),
             cluster_kubeconfig=self.aks_kubeconfig.encode,
             token=lambda scope: self.poolcast_token,
             has_default_waits=has_default_waits,
+            fleets=fleets,
         )
 
 
 @contextmanager
-def running(folder, *, controllers=True):
+def running(folder, *, controllers=True, role="kubernetes-role.yaml", poolcast_token=None):
     programs = _installed()
     etcd, peers, port = _free_ports(3)
     plane = ControlPlane(f"https://127.0.0.1:{port}", str(folder / "certs" / "apiserver.crt"))
+    plane.poolcast_token = poolcast_token or plane.poolcast_token
     plane.etcd_url = f"http://127.0.0.1:{etcd}"
     (folder / "tokens.csv").write_text(
         f"{plane.admin_token},admin,admin,system:masters\n{plane.poolcast_token},POOLCAST_PRINCIPAL_ID,poolcast\n"
@@ -231,7 +237,7 @@ def running(folder, *, controllers=True):
                 """--kubeconfig=admin.json --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500
                 --controllers=resourceclaim-controller,job,disruption,daemonset,replicaset,deployment""",
             )
-        plane.create(*yaml.safe_load_all((ROOT / "infra" / "kubernetes-role.yaml").read_text()))
+        plane.create(*yaml.safe_load_all((ROOT / "infra" / role).read_text()))
         plane.let_scheduler_catch_up()
         yield plane
 

@@ -23,6 +23,19 @@ class Relay(ThreadingHTTPServer):
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self.server_address[1]}"}
         self.kubeconfig.write_text(json.dumps(config))
 
+    def rights_used(self):
+        used = set()
+        for method, path in self.requests:
+            pattern = r"/apis?/(?:([^/]+)/)??v\d\w*/(?:namespaces/\w+/)?(\w+)(/[\w-]+)?(/\w+)?(?:\?.*)?"
+            group, resource, name, part = re.fullmatch(pattern, path).groups("")
+            verb = {"GET": "get" if name else "list", "POST": "create", "PATCH": "patch", "DELETE": "delete"}[method]
+            used.add((group, resource + part, "watch" if "watch=1" in path else verb))
+        return used
+
+
+def rights_in(role):
+    return {(rule["apiGroups"][0], r, v) for rule in role["rules"] for r in rule["resources"] for v in rule["verbs"]}
+
 
 @contextmanager
 def relaying(plane, folder):

@@ -1,7 +1,6 @@
 """The source by itself, against the real API server, with only the shipped role."""
 
 import json
-import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -32,6 +31,7 @@ from tests.workloads.kubernetes.objects import (
     volcano_job,
     waiting,
 )
+from tests.workloads.kubernetes.relay import rights_in
 from tests.workloads.kubernetes.test_kueue import asked
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -297,15 +297,8 @@ def test_the_role_grants_exactly_what_is_used(plane, relay, monkeypatch):
     source.set_cordon("n", CordonState.DELETING)
     assert list(source.deregister(["n"], now()).put_back) == ["n"]
     source.read({}, now())
-    used = set()
-    for method, path in relay.requests:
-        pattern = r"/apis?/(?:([^/]+)/)??v\d\w*/(?:namespaces/\w+/)?(\w+)(/[\w-]+)?(/\w+)?(?:\?.*)?"
-        group, resource, name, part = re.fullmatch(pattern, path).groups("")
-        verb = {"GET": "get" if name else "list", "POST": "create", "PATCH": "patch", "DELETE": "delete"}[method]
-        used.add((group, resource + part, "watch" if "watch=1" in path else verb))
     role, _ = yaml.safe_load_all((ROOT / "infra" / "kubernetes-role.yaml").read_text())
-    granted = {(rule["apiGroups"][0], r, v) for rule in role["rules"] for r in rule["resources"] for v in rule["verbs"]}
-    assert used == granted
+    assert relay.rights_used() == rights_in(role)
 
 
 def test_the_plugin_in_the_kubeconfig_from_aks_is_never_run(plane, tmp_path):
