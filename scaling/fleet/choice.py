@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 from scaling.fleet.candidates import Candidate, Choice, Leaving
 from scaling.fleet.ports import FleetConfig
+from scaling.fleet.progress import progress_of
 from scaling.model.decision import Decision, SchedulingStatus
 from scaling.model.forecasts import Forecasts
 from scaling.model.quotes import Quotes, Verdict
@@ -38,7 +39,8 @@ def choose(
     from scaling.fleet.giving import count_in, give
     from scaling.fleet.pricing import Prices
 
-    prices = Prices(config, quotes, now, _first_history(config, forecasts), {}, {})
+    progress = progress_of((each.parts[0], each.assignment) for each in (*candidates, *given) if each.assignment)
+    prices = Prices(config, quotes, now, _first_history(config, forecasts), progress, {})
     for cluster, unquoted in _unquoted(given, quotes).items():
         if cluster in prices.open:
             count_in(prices, unquoted, cluster)

@@ -19,6 +19,8 @@ from scaling.fleet.moves import (
     with_stand_ins,
 )
 from scaling.fleet.ports import Board, BoardError, FleetConfig
+from scaling.fleet.progress import progress_in, with_progress
+from scaling.model.availability import EvictedJob
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.fleet import Assignment, Custody
 from scaling.model.jobs import Job, JobLocation
@@ -50,8 +52,12 @@ class Member:
         self._own = {key: each for key, each in assignments.items() if self._is_own(each)}
         self._with_moves = {key: each for key, each in assignments.items() if each.move and each.move.stand_ins}
         self._claimed_now: set[str] = set()
+        # Those that the cluster has seen itself.
+        self._evictions: Mapping[str, EvictedJob] = {}
 
     def screen(self, snapshot: Snapshot) -> Snapshot:
+        self._evictions = snapshot.evicted_jobs
+        snapshot = with_progress(snapshot, self._cluster, self._own)
         snapshot = with_stand_ins(self._without_others_jobs(snapshot), self._arriving(snapshot.now))
         leaving = [each for each in self._own.values() if self._is_leaving(each, snapshot.now)]
         return with_departures(snapshot, leaving)
@@ -151,7 +157,7 @@ class Member:
             if self._is_leaving(self._own[key], snapshot.now):
                 # Nothing was found against this cluster, so the job may come back if the other has closed by then.
                 reason = f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}"
-                self._return(key, Leaving(reason, Verdict(at=snapshot.now, cost=0)), snapshot.now)
+                self._return(key, Leaving(reason, Verdict(at=snapshot.now, cost=0)), snapshot, held[key][0])
         held = {key: jobs for key, jobs in held.items() if key in self._own}
         if not held:
             return
@@ -159,16 +165,19 @@ class Member:
         leaving = better_elsewhere(self._config, self._cluster, candidates, self._all_quotes(), snapshot, decision)
         for key, why in leaving.items():
             if self.returns < _MAX_RETURNS_IN_A_CYCLE:
-                self._return(key, why, snapshot.now)
+                self._return(key, why, snapshot, held[key][0])
             else:
                 # It is left out of this cycle, so that nothing is bought for it here meanwhile.
                 del self._own[key]
 
-    def _return(self, key: str, why: Leaving, now: datetime) -> None:
+    def _return(self, key: str, why: Leaving, snapshot: Snapshot, job: Job) -> None:
         assignment = self._own.pop(key)
+        progress = progress_in(replace(snapshot, evicted_jobs=self._evictions), job)
+        if progress:
+            assignment = replace(assignment, progress={**assignment.progress, self._cluster: progress})
         verdicts = {**assignment.verdicts, self._cluster: why.verdict}
         assignment = replace(assignment, verdicts=verdicts, appraisal=why.appraisal or assignment.appraisal)
-        self._swap(returned(assignment, why.reason, now))
+        self._swap(returned(assignment, why.reason, snapshot.now))
         self.returns += 1
 
     def _keep(self, key: str, *, is_held: bool, is_starting: bool) -> None:

@@ -205,3 +205,5 @@ class EvictedJob:
     # Of its runs so far.
     longest_s: float
     total_s: float
+    # Only for a job of a fleet: the runs that moves have stopped in other clusters, all of whose work it has kept.
+    moved_s: float = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from scaling.model.availability import EvictedJob
 from scaling.model.jobs import Job
 from scaling.model.placement import Departure
 from scaling.model.quotes import Appraisal, Verdict
@@ -119,6 +120,8 @@ class Assignment:
     # What it was last priced by; and by cluster, what each found when it last returned the job.
     appraisal: Appraisal | None = None
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    # By cluster that it has left: the runs that it had there.
+    progress: Mapping[str, EvictedJob] = field(default_factory=dict)
     # Its latest move to another cluster, if it has had one.
     move: FleetMove | None = None
     # Of the stored row that this was read from; `None` for one that is yet to be stored.

@@ -94,8 +94,10 @@ class Allowances:
         evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
         if evicted and job.checkpoint_s:
             of_longest_s = evicted.longest_s // job.checkpoint_s * job.checkpoint_s
-            of_others_s = evicted.total_s - evicted.longest_s - (evicted.times - 1) * job.checkpoint_s
+            of_others_s = evicted.total_s - evicted.longest_s - max(evicted.times - 1, 0) * job.checkpoint_s
             kept_s = of_longest_s + max(of_others_s, 0)
+        if evicted:
+            kept_s += evicted.moved_s
         moved = self._context.snapshot.memory.job_moves.get(job.work_id or job.id)
         if moved:
             kept_s += moved.kept_s(job.started_at if isinstance(job, RunningJob) else None)

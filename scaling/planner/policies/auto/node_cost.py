@@ -30,6 +30,7 @@ def lengths_of(
     if evicted:
         if checkpoint_s:
             kept_s = max(evicted.total_s - evicted.times * checkpoint_s / 2, 0)
+        kept_s += evicted.moved_s
         at_least_s = max(kept_s, evicted.longest_s)
     if run_time is None:
         return ((max(tuning.unknown_run_s, 2 * at_least_s) - kept_s, 1.0),)
