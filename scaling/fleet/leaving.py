@@ -17,6 +17,7 @@ from scaling.model.pools import Priority
 from scaling.model.quotes import Verdict
 from scaling.model.reasons import ReasonCode
 from scaling.model.text import cut
+from scaling.planner.policies.auto.families import family_of
 from scaling.planner.policies.auto.market import Market, Offer, Role
 from scaling.planner.policies.auto.node_cost import Work
 from scaling.planner.scheduling.node_template import NodeOption
@@ -104,7 +105,10 @@ def _staying(prices: Prices, cluster: str, demand: Demand, prospect: Prospect) -
         if prospect.has_room:
             is_ready = result.status is SchedulingStatus.FITS
             return [market.on_room(role, work, option, 0 if is_ready else work.boot_s / 2, is_covered=False)]
-        return [market.on_new_node(role, work, option)]
+        asking = market.on_new_node(role, work, option)
+        # A request that is likely to be refused is only a part of waiting for the zone.
+        others = market.offers(role, work, demand.waits_until) if work.free_s > 0 else ()
+        return [asking, *(each for each in others if each.must_wait and family_of(each.option) == family_of(option))]
 
     return prices.bid(demand, cluster, as_decided)
 

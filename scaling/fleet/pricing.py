@@ -279,10 +279,7 @@ class Prices:
         verdict = demand.verdicts.get(bid.cluster) if bid else None
         if bid is None or verdict is None or (self.now - verdict.at).total_seconds() >= self.tuning.move_review_s:
             return bid
-        if verdict.cost is None:
-            return None
-        has_new_room = self._quotes[bid.cluster].at > verdict.at and all(offer.rooms for _, offer in bid.offers)
-        return bid if has_new_room else replace(bid, cost=max(bid.cost, verdict.cost))
+        return None if verdict.cost is None else replace(bid, cost=max(bid.cost, verdict.cost))
 
     def _why_closed(self, cluster: str) -> str | None:
         quotes = self._quotes.get(cluster)

@@ -23,6 +23,9 @@ class SpareRoom:
     has_jobs: bool = False
     # Whether a commitment pays for them.
     is_covered: bool = False
+    # Whether they would have to be reopened, and whether they are kept for jobs that the cluster expects.
+    is_closed: bool = False
+    is_headroom: bool = False
     # If they are still on their way: when they were asked for.
     arriving_since: datetime | None = None
 

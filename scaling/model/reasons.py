@@ -23,6 +23,8 @@ class ReasonCode(StrEnum):
     # A workload mode buys for only part of the queue.
     MODE_SETTINGS = "mode_settings"
     SCALE_DELAY = "scale_delay"
+    # A fleet's job has lost its room, and is put on hold before any cluster buys for it.
+    TAKEN_BACK = "taken_back"
 
     # Azure stands in the way.
     CAPACITY_HOLD = "capacity_hold"

@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 from scaling.config.policy import Policy
 from scaling.model.decision import ActionKind, Decision, SchedulingStatus
 from scaling.model.forecasts import Forecasts
-from scaling.model.nodes import Node, NodeState
+from scaling.model.nodes import CordonState, Node, NodeState
 from scaling.model.placement import Destination
 from scaling.model.quotes import Quotes, SpareRoom
-from scaling.model.reasons import ReasonCode
+from scaling.model.reasons import NodeCode, ReasonCode
 from scaling.model.snapshot import PlannerMemory, Snapshot
 from scaling.planner.cache import PlannerCache
 from scaling.planner.context import PlanContext
@@ -102,6 +102,8 @@ def _spare_room(context: PlanContext, decision: Decision) -> tuple[SpareRoom, ..
     sim_nodes = [each for each in context.cluster.all_usable_nodes() if _has_room(each) and each.name not in removed]
     if sim_nodes and decision.results:
         _place_waiting_jobs(context, decision, sim_nodes)
+    kept = decision.memory.kept_nodes
+    headroom = {name for each in kept if each.stays.code is NodeCode.HEADROOM for name in each.nodes}
     alike: Counter[SpareRoom] = Counter()
     for sim_node in filter(_has_room, sim_nodes):
         assert sim_node.node is not None
@@ -111,6 +113,8 @@ def _spare_room(context: PlanContext, decision: Decision) -> tuple[SpareRoom, ..
             nodes=1,
             has_jobs=sim_node.has_jobs,
             is_covered=sim_node.is_covered,
+            is_closed=sim_node.node.cordon is CordonState.CLOSED,
+            is_headroom=sim_node.name in headroom,
             arriving_since=(sim_node.node.requested_at or _NO_TIME) if sim_node.is_arriving else None,
         )
         alike[one] += 1

@@ -58,12 +58,18 @@ def place_admitted(context: PlanContext, jobs: Sequence[Job]) -> Sequence[Job]:
     decided = {job for result in context.results[first_result:] for job in result.jobs}
     context.still_admitted = {job for job in decided if not admitted[job].is_held}
 
-    def as_planned(job: Job) -> Job:
-        last = snapshot.memory.last_words.get(job.id)
-        is_bound = job.id in admitted and not job.is_held and last is not None and last.word is not Word.ADMITTED
-        return admitted[job.id] if is_bound else job
-
-    return [as_planned(job) for job in jobs if job.id not in decided]
+    roomless = [job for job in admitted.values() if job.id not in decided and not job.is_held]
+    last_words = snapshot.memory.last_words
+    bound = {job.id: job for job in roomless if job.id in last_words and last_words[job.id].word is not Word.ADMITTED}
+    # Only a held job can leave its cluster, so nothing is bought for a fleet's job until it has been taken back.
+    of_a_fleet = tuple(job.id for job in roomless if job.fleet_key and job.id not in bound)
+    if of_a_fleet:
+        reason, codes = "it is taken back, so that every cluster of its fleet can bid for it", (ReasonCode.TAKEN_BACK,)
+        status = SchedulingStatus.DEFERRED
+        context.results.append(SchedulingResult(jobs=of_a_fleet, status=status, reason=reason, codes=codes))
+        context.requeue_at(context.now + context.policy.timing.poll)
+        decided.update(of_a_fleet)
+    return [bound.get(job.id, job) for job in jobs if job.id not in decided]
 
 
 def _destination(context: PlanContext, job: Job) -> Destination | None:

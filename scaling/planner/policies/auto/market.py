@@ -13,6 +13,7 @@ from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
 
+from scaling.config.modes_builtin import AUTO
 from scaling.model.jobs import Job, Shape
 from scaling.model.pools import Priority
 from scaling.model.quotes import Quotes, SpareRoom
@@ -44,6 +45,9 @@ class Room:
     nodes: int
     # `None` if they are ready.
     arriving_since: datetime | None
+    # As in `SpareRoom`.
+    is_closed: bool = False
+    is_headroom: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,13 +122,27 @@ class Market:
 
     def offers(self, role: Role, work: Work, waits_until: datetime) -> Iterator[Offer]:
         """Until `waits_until`, the job may be left to wait for a zone although another has a node."""
-        yield from self._offers_of_room(role, work)
         orders = self._allowed_orders(role)
+        quotes = self._family_quotes(role, work, orders)
+        # While its waiting is free, `auto` gives a job nothing dearer than its cheapest family.
+        cheapest = min(quotes, key=attrgetter("if_granted"), default=None)
+        is_choosy = work.free_s > 0 and cheapest and self.context.policy.mode_of(cheapest.family.key.group) == AUTO
+        only = cheapest.family.key if cheapest and is_choosy else None
+
+        for offer in self._offers_of_room(role, work):
+            if only in (None, family_of(offer.option)) or offer.is_cheap:
+                yield offer
+        options = {option.pool.name: option for order in orders for option in order.options}
         for order in orders:
             for option in order.options:
                 if (option.free_nodes or order.tier < 0) and not blocked_reason(self.context, option):
                     yield self.on_new_node(role, work, option)
-        yield from self._offers_of_families(role, work, orders, waits_until)
+        for quote in quotes:
+            if only in (None, quote.family.key):
+                fallback = min((each.by_asking_now for each in quotes if each is not quote), default=math.inf)
+                offer = self._of_family(role, work, quote, options[quote.family.pools[0].name], waits_until, fallback)
+                if offer.cost < math.inf:
+                    yield offer
 
     def on_new_node(self, role: Role, work: Work, option: NodeOption) -> Offer:
         nodes = self._nodes_for(role, option, role.members)
@@ -220,7 +238,7 @@ class Market:
         """In each pool, the room that has all the members soonest."""
         alike: dict[tuple[NodeOption, bool], list[Room]] = defaultdict(list)
         for room in (*self._rooms, *self._last_bought.values()):
-            if room.nodes and self._slots(role, room.sim_node):
+            if room.nodes and self._slots(role, room.sim_node) and self._would_be_given(role, work, room):
                 alike[room.sim_node.option, room.sim_node.is_covered].append(room)
         for (option, is_covered), rooms in alike.items():
             rooms.sort(key=lambda room: (self._ready_in_s(room, work), not room.sim_node.has_jobs))
@@ -234,33 +252,43 @@ class Market:
             if slots >= role.members:
                 yield replace(self.on_room(role, work, option, ready_in_s, is_covered=is_covered), rooms=enough)
 
-    def _offers_of_families(
-        self, role: Role, work: Work, orders: Sequence[FallbackOrder], waits_until: datetime
-    ) -> Iterator[Offer]:
-        context = self.context
-        options = {option.pool.name: option for order in orders for option in order.options}
-        families = find_families(context, role.shapes[0], orders).values()
+    def _would_be_given(self, role: Role, work: Work, room: Room) -> bool:
+        """Headroom is not for a job that can wait, and a closed node is not reopened for one that needs a part."""
+        if room.is_headroom and work.free_s > 0:
+            return False
+        fewest_gpus = min((order.size.gpus for order in self.orders(role)), default=0) if room.is_closed else math.inf
+        return room.sim_node.option.size.gpus <= fewest_gpus
+
+    def _family_quotes(self, role: Role, work: Work, orders: Sequence[FallbackOrder]) -> list[FamilyQuote]:
+        """A group's strict order of priorities stands, for as long as a zone of the first can be asked."""
+        families = find_families(self.context, role.shapes[0], orders).values()
         quotes = [FamilyQuote(self._zones, family, work) for family in families]
-        # By group. Its strict order of priorities stands, for as long as a zone of the first can be asked.
         best_tiers: dict[str, int] = {}
         for quote in sorted(quotes, key=lambda quote: quote.family.tier):
             if quote.outlook.open_zones:
                 best_tiers.setdefault(quote.family.key.group, quote.family.tier)
-        for quote in quotes:
-            family, cost, must_wait = quote.family, quote.by_asking_now, False
-            if family.tier != best_tiers.get(family.key.group, family.tier):
-                continue
-            may_wait = not best_tiers or waits_until > max(context.now, quote.outlook.retry_at)
-            if may_wait and quote.by_waiting < cost:
-                cost, must_wait = quote.by_waiting, True
-            if cost < math.inf:
-                yield Offer(
-                    cost=role.members * (cost + work.waiting_cost(work.boot_s)),
-                    price=role.members * family.slot_price,
-                    option=options[family.pools[0].name],
-                    must_wait=must_wait,
-                    unhurried_at=quote.outlook.unhurried_retry_at,
-                )
+        return [each for each in quotes if each.family.tier == best_tiers.get(each.family.key.group, each.family.tier)]
+
+    def _of_family(
+        self, role: Role, work: Work, quote: FamilyQuote, option: NodeOption, waits_until: datetime, fallback: float
+    ) -> Offer:
+        """By asking now, or else by waiting for a zone until then, and paying `fallback` if none has come back."""
+        by_waiting = quote.by_waiting
+        if fallback < math.inf:
+            # Outages are heavy-tailed: one that has lasted for the expected time is expected to last twice that again.
+            back_in_s, waits_s = quote.outlook.back_in_s, max((waits_until - self.context.now).total_seconds(), 0)
+            comes_back = waits_s / (waits_s + back_in_s)
+            waited_s = back_in_s * math.log1p(waits_s / back_in_s)
+            by_waiting = comes_back * quote.if_granted + (1 - comes_back) * fallback + work.waiting_cost(waited_s)
+            if waits_until <= quote.outlook.retry_at or not waits_s:
+                by_waiting = math.inf
+        return Offer(
+            cost=role.members * (min(quote.by_asking_now, by_waiting) + work.waiting_cost(work.boot_s)),
+            price=role.members * quote.family.slot_price,
+            option=option,
+            must_wait=by_waiting < quote.by_asking_now,
+            unhurried_at=quote.outlook.unhurried_retry_at,
+        )
 
     def _allowed_orders(self, role: Role) -> list[FallbackOrder]:
         """The options that nothing rules out, but perhaps a passing lack of capacity."""
@@ -301,7 +329,7 @@ class Market:
                 room.sim_node = partly_used
             else:
                 room.nodes -= 1
-                self._rooms.append(Room(partly_used, 1, room.arriving_since))
+                self._rooms.append(replace(room, sim_node=partly_used, nodes=1))
         return taken
 
     def _ready_in_s(self, room: Room, work: Work) -> float:
@@ -328,4 +356,4 @@ class Market:
 def _room_of(spare: SpareRoom, option: NodeOption) -> Room:
     sim_node = SimulatedNode.new(option)
     sim_node.free, sim_node.placed, sim_node.bought_covered = spare.free, int(spare.has_jobs), spare.is_covered
-    return Room(sim_node, spare.nodes, spare.arriving_since)
+    return Room(sim_node, spare.nodes, spare.arriving_since, spare.is_closed, spare.is_headroom)
