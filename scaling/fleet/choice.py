@@ -40,7 +40,7 @@ def choose(
     from scaling.fleet.pricing import Prices
 
     progress = progress_of((each.parts[0], each.assignment) for each in (*candidates, *given) if each.assignment)
-    prices = Prices(config, quotes, now, _first_history(config, forecasts), progress, {})
+    prices = Prices(config, quotes, now, forecasts(_most_experienced(config, quotes)), progress, {})
     for cluster, unquoted in _unquoted(given, quotes).items():
         if cluster in prices.open:
             count_in(prices, unquoted, cluster)
@@ -64,9 +64,13 @@ def better_elsewhere(
     if snapshot.halted:
         leaving = Leaving(f"{cluster} takes no jobs: {snapshot.halted}", Verdict(at=snapshot.now))
         return {candidate.key: leaving for candidate in candidates}
-    from scaling.fleet.leaving import by_prospect, is_settled, leave
+    from scaling.fleet.leaving import by_prospect, is_settled, is_unhurried, leave
     from scaling.fleet.pricing import Prices
 
+    tuning = config.policies[cluster].tuning
+    due = [each for each in by_prospect(candidates, decision) if not is_unhurried(each[0], snapshot.now, tuning)]
+    if not due:
+        return {}
     # The jobs are priced as before the decision's purchases, which are in question.
     own = replace(quotes_of(config, cluster, replace(snapshot, unknown=()), decision), bought={})
     job_moves = snapshot.memory.job_moves
@@ -74,7 +78,7 @@ def better_elsewhere(
         config, {**quotes, cluster: own}, snapshot.now, snapshot.forecasts, snapshot.evicted_jobs, job_moves
     )
     leavers: dict[str, Leaving] = {}
-    for prospect, jobs in by_prospect(candidates, decision):
+    for prospect, jobs in due:
         if not is_settled(prices, cluster, prospect):
             for alike in prices.classes(jobs):
                 leavers |= leave(prices, cluster, prospect, alike)
@@ -94,14 +98,11 @@ def with_next_review(config: FleetConfig, cluster: str, decision: Decision) -> D
     return replace(decision, requeue_at=min(decision.requeue_at or review_at, review_at))
 
 
-def _first_history(config: FleetConfig, forecasts: Callable[[str], Forecasts]) -> Forecasts:
-    """Home's, unless it has learnt nothing, as when it has been out since the fleet began."""
+def _most_experienced(config: FleetConfig, quotes: Mapping[str, Quotes]) -> str:
+    """The cluster that has learnt from the most runs. Home may have been out for most of the fleet's time."""
     home = config.settings.home
-    for cluster in sorted(config.settings.clusters, key=lambda name: name != home):
-        learnt = forecasts(cluster)
-        if any(learnt.histograms.values()):
-            return learnt
-    return Forecasts()
+    heard = [name for name in config.settings.clusters if name in quotes]
+    return max(heard, key=lambda name: (quotes[name].experience, name == home), default=home)
 
 
 def _unquoted(given: Sequence[Candidate], quotes: Mapping[str, Quotes]) -> dict[str, list[Candidate]]:

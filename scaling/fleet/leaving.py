@@ -7,6 +7,7 @@ is the best bid of any other cluster, as the fleet step will find it.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from scaling.fleet.candidates import Candidate, Leaving
@@ -17,6 +18,7 @@ from scaling.model.pools import Priority
 from scaling.model.quotes import Verdict
 from scaling.model.reasons import ReasonCode
 from scaling.model.text import cut
+from scaling.model.tuning import Tuning
 from scaling.planner.policies.auto.families import family_of
 from scaling.planner.policies.auto.market import Market, Offer, Role
 from scaling.planner.policies.auto.node_cost import Work
@@ -111,6 +113,12 @@ def _staying(prices: Prices, cluster: str, demand: Demand, prospect: Prospect) -
         return [asking, *(each for each in others if each.must_wait and family_of(each.option) == family_of(option))]
 
     return prices.bid(demand, cluster, as_decided)
+
+
+def is_unhurried(prospect: Prospect, now: datetime, tuning: Tuning) -> bool:
+    """Jobs whose waiting is free are priced only in the first cycles of each step of waits, which one begins."""
+    is_free = ReasonCode.WAITING_IS_FREE in prospect.result.codes
+    return is_free and now.timestamp() % tuning.wait_step_s >= tuning.review_s
 
 
 def is_settled(prices: Prices, cluster: str, prospect: Prospect) -> bool:

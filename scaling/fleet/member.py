@@ -27,6 +27,7 @@ from scaling.model.jobs import Job, JobLocation
 from scaling.model.quotes import Quotes, Verdict
 from scaling.model.reasons import ReasonCode
 from scaling.model.snapshot import Snapshot
+from scaling.planner.policies.history import without_arrivals
 
 # Each is a write that the cycle waits for. The next cycle goes on with the rest.
 _MAX_RETURNS_IN_A_CYCLE = 500
@@ -52,6 +53,7 @@ class Member:
         self._own = {key: each for key, each in assignments.items() if self._is_own(each)}
         self._with_moves = {key: each for key, each in assignments.items() if each.move and each.move.stand_ins}
         self._claimed_now: set[str] = set()
+        self._passed_through: list[Job] = []
         # Those that the cluster has seen itself.
         self._evictions: Mapping[str, EvictedJob] = {}
 
@@ -79,7 +81,10 @@ class Member:
             for key in parts:
                 self._keep(key, is_held=key in held, is_starting=key in starting)
             self._claimed_now |= starting
-        return None if len(self._own) == before else self._without_others_jobs(snapshot)
+        if len(self._own) == before:
+            return None
+        passed_through, self._passed_through = self._passed_through, []
+        return self._without_others_jobs(without_arrivals(snapshot, passed_through))
 
     def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
         decision = self._begin_moves(snapshot, self._follow_arrivals(decision))
@@ -157,7 +162,7 @@ class Member:
             if self._is_leaving(self._own[key], snapshot.now):
                 # Nothing was found against this cluster, so the job may come back if the other has closed by then.
                 reason = f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}"
-                self._return(key, Leaving(reason, Verdict(at=snapshot.now, cost=0)), snapshot, held[key][0])
+                self._return(key, Leaving(reason, Verdict(at=snapshot.now, cost=0)), snapshot, held[key])
         held = {key: jobs for key, jobs in held.items() if key in self._own}
         if not held:
             return
@@ -165,14 +170,17 @@ class Member:
         leaving = better_elsewhere(self._config, self._cluster, candidates, self._all_quotes(), snapshot, decision)
         for key, why in leaving.items():
             if self.returns < _MAX_RETURNS_IN_A_CYCLE:
-                self._return(key, why, snapshot, held[key][0])
+                self._return(key, why, snapshot, held[key])
             else:
                 # It is left out of this cycle, so that nothing is bought for it here meanwhile.
                 del self._own[key]
 
-    def _return(self, key: str, why: Leaving, snapshot: Snapshot, job: Job) -> None:
+    def _return(self, key: str, why: Leaving, snapshot: Snapshot, parts: list[Job]) -> None:
         assignment = self._own.pop(key)
-        progress = progress_in(replace(snapshot, evicted_jobs=self._evictions), job)
+        # Where the data is, a spare would have kept the job. Anywhere else, it says nothing of the jobs to come.
+        if self._cluster not in (assignment.terms.data_in, *assignment.verdicts):
+            self._passed_through += parts
+        progress = progress_in(replace(snapshot, evicted_jobs=self._evictions), parts[0])
         if progress:
             assignment = replace(assignment, progress={**assignment.progress, self._cluster: progress})
         verdicts = {**assignment.verdicts, self._cluster: why.verdict}

@@ -56,7 +56,8 @@ class MovePrices:
     ) -> tuple[Bid, MoveBid] | None:
         prices, largest = self._prices, max(jobs, key=lambda job: job.shape.resources.worth)
         parts = [Job(id=job.id, shape=job.shape, submitted_at=prices.now, gang=job.gang) for job in jobs]
-        if not prices.could_run(parts, cluster):
+        market = prices.market(cluster)
+        if not (prices.could_run(parts, cluster) and all(map(market.has_cheap_nodes, market.roles_of(parts)))):
             return None
         forecast, grace_s = prices.appraiser(cluster), max(job.grace_s for job in jobs)
         stopped_s = grace_s + prices.tuning.restart_s

@@ -3,7 +3,7 @@
 from scaling.forecast.distribution import ForecastLevel
 from scaling.model.resources import Resources
 
-NAMES = "name"
+NAMES, SHAPES = "name", "shape"
 # Run time as a share of the job's own estimate, by user.
 ESTIMATES = "estimate"
 LEVELS = {
@@ -12,7 +12,7 @@ LEVELS = {
     "user and request": ForecastLevel.USER,
     "user": ForecastLevel.USER,
     "request": ForecastLevel.SHAPE,
-    "shape": ForecastLevel.SHAPE,
+    SHAPES: ForecastLevel.SHAPE,
 }
 
 

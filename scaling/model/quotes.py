@@ -47,6 +47,8 @@ class Quotes:
     room: tuple[SpareRoom, ...] = ()
     # How many places its jobs are waiting for that a limit keeps it from buying.
     queued: int = 0
+    # How many runs its forecasts rest on, in doublings.
+    experience: int = 0
     # When the last of its waiting jobs was given to it. A job that was given later is not reflected here.
     latest_given: datetime | None = None
 

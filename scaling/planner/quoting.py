@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from scaling.config.policy import Policy
+from scaling.forecast.keys import SHAPES
 from scaling.model.decision import ActionKind, Decision, SchedulingStatus
 from scaling.model.forecasts import Forecasts
 from scaling.model.nodes import CordonState, Node, NodeState
@@ -67,6 +68,7 @@ def quote(cluster: str, snapshot: Snapshot, policy: Policy, decision: Decision, 
         bought={each.pool: each.count for each in decision.actions if each.kind is ActionKind.SCALE_UP},
         room=_spare_room(PlanContext(snapshot, policy, cache), decision) if snapshot.nodes else (),
         queued=_queued(snapshot, decision),
+        experience=sum(each.runs for each in snapshot.forecasts.histograms.get(SHAPES, {}).values()).bit_length(),
     )
 
 

@@ -8,14 +8,14 @@ from functools import lru_cache
 from scaling.config.modes_builtin import AUTO
 from scaling.config.modes_sizes import by_price
 from scaling.config.policy import Policy
-from scaling.forecast.arrivals import Seen, as_seen, countable_since, with_jobs
+from scaling.forecast.arrivals import Seen, as_seen, countable_since, with_jobs, without_job
 from scaling.forecast.averages import Averaging
 from scaling.forecast.learner import Learner
 from scaling.forecast.runtimes import RunTimes
 from scaling.forecast.trimming import trimmed
 from scaling.model.arrivals import Patience
 from scaling.model.forecasts import Forecasts, NameRule
-from scaling.model.jobs import JobRun
+from scaling.model.jobs import Job, JobRun
 from scaling.model.resources import Resources
 from scaling.model.snapshot import Snapshot
 from scaling.model.tuning import USUAL_TUNING
@@ -47,6 +47,15 @@ def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | Non
     if arrivals is known and patience is snapshot.memory.patience:
         return snapshot
     return replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals, patience=patience))
+
+
+def without_arrivals(snapshot: Snapshot, jobs: Iterable[Job]) -> Snapshot:
+    """The snapshot as if these jobs had not come. One that says that it can wait was not counted."""
+    arrivals = snapshot.memory.arrivals
+    for job in jobs:
+        if job.flexibility.max_wait_s is None and job.flexibility.deadline is None:
+            arrivals = without_job(arrivals, job)
+    return replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals))
 
 
 def _with_patience_of(known: Patience, jobs: Sequence[Seen], urgent: Sequence[Seen], step: float) -> Patience:

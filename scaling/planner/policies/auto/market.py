@@ -20,7 +20,7 @@ from scaling.model.quotes import Quotes, SpareRoom
 from scaling.model.reasons import ReasonCode
 from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto.families import FamilyQuote, ZoneForecasts, family_of, find_families
-from scaling.planner.policies.auto.node_cost import Work, node_cost
+from scaling.planner.policies.auto.node_cost import Work
 from scaling.planner.provisioning.misfits import Misfits
 from scaling.planner.provisioning.options import FallbackOrder
 from scaling.planner.provisioning.selection import blocked_reason, fitting_orders, is_out_for_now
@@ -89,6 +89,7 @@ class Market:
         self.queued = quotes.queued
         # By the id of some fitting orders and a number of members: those that the limits allow, and as of when.
         self._allowed: dict[tuple[int, int], tuple[int, list[FallbackOrder]]] = {}
+        self._has_cheap_nodes: dict[int, bool] = {}
 
     def roles_of(self, parts: Sequence[Job]) -> list[Role]:
         """Of one copy of a job, or of a gang's minimum."""
@@ -144,6 +145,21 @@ class Market:
                 if offer.cost < math.inf:
                     yield offer
 
+    def has_cheap_nodes(self, role: Role) -> bool:
+        """Whether it may have spot or a committed hour for work that is in no hurry. It is quicker than the offers."""
+        key = id(self.orders(role))
+        if key not in self._has_cheap_nodes:
+            options = [option for order in self.orders(role) for option in order.options]
+            has_room = any(room.sim_node.is_cheap and room.nodes for room in self._rooms)
+            self._has_cheap_nodes[key] = has_room or any(map(self._is_cheap_and_worth_asking, options))
+        return self._has_cheap_nodes[key]
+
+    def _is_cheap_and_worth_asking(self, option: NodeOption) -> bool:
+        if option.pool.offering.priority is not Priority.SPOT:
+            return option.is_reserved
+        zone = self._zones.of(family_of(option), option.pool)
+        return zone.retry_at + (self.context.policy.tuning.unhurried_rests - 1) * zone.rest <= self.context.now
+
     def on_new_node(self, role: Role, work: Work, option: NodeOption) -> Offer:
         nodes = self._nodes_for(role, option, role.members)
         share = max(1 - option.free_nodes / nodes, COVERED_SHARE_OF_PRICE)
@@ -153,9 +169,11 @@ class Market:
         return Offer(cost=cost, price=price * role.members, option=option, is_covered=option.free_nodes >= nodes)
 
     def on_room(self, role: Role, work: Work, option: NodeOption, ready_in_s: float, *, is_covered: bool) -> Offer:
+        """A node that is on its way may yet be refused, unless its zone is known to be up."""
         price = self._slot_price(role, option) * (COVERED_SHARE_OF_PRICE if is_covered else 1)
-        uptime = self._zones.of(family_of(option), option.pool).uptime
-        cost = role.members * (node_cost(work, price, uptime=uptime).on_ready_node + work.waiting_cost(ready_in_s))
+        quote = self._zones.of(family_of(option), option.pool).quote(work, option.size, price)
+        on_node = quote.total - quote.boot if ready_in_s else quote.on_ready_node
+        cost = role.members * (on_node + work.waiting_cost(ready_in_s))
         return Offer(cost=cost, price=price * role.members, option=option, is_covered=is_covered)
 
     def capacity(self, role: Role, offer: Offer) -> int:
