@@ -9,6 +9,7 @@ from functools import partial
 from benchmarks import (
     cost_and_wait,
     decision_speed,
+    fleet_speed,
     forecast_error,
     forecast_speed,
     import_time,
@@ -48,6 +49,7 @@ REPLAYS: Mapping[str, Callable[[Sequence[str]], None]] = {
 }
 OTHERS: Mapping[str, Callable[[], object]] = {
     "decision": decision_speed.main,
+    "fleet-speed": fleet_speed.main,
     "import": import_time.main,
     "size": installed_size.main,
     "running-cost": running_cost.main,

@@ -8,12 +8,13 @@ import pytest
 
 from scaling.fleet.candidates import Candidate
 from scaling.fleet.choice import choose
+from scaling.forecast.keys import SHAPES
 from scaling.model.availability import Availability, SpellTally, availability_key
 from scaling.model.capacity import REGIONAL_QUOTA, Quota
 from scaling.model.constraints import Requirement
 from scaling.model.fleet import Terms
-from scaling.model.forecasts import Forecasts
-from scaling.model.nodes import NodeState
+from scaling.model.forecasts import Forecasts, Histogram
+from scaling.model.nodes import CordonState, NodeState
 from scaling.model.placement import Flexibility
 from scaling.model.quotes import Verdict
 from scaling.planner.quoting import MAX_KINDS_OF_ROOM
@@ -176,3 +177,40 @@ def test_quotes_do_not_grow_with_the_cluster():
     nodes = [node(f"n{i}", "regular", running=[shape(cpus=i / 100)]) for i in range(300)]
     quotes = Clusters(east=cluster(size=D16, nodes=nodes, group={"max_nodes": 300})).quotes["east"]
     assert (len(quotes.room), quotes.supply.nodes, quotes.nodes) == (MAX_KINDS_OF_ROOM, (), {"regular": 300})
+
+
+def test_a_node_on_its_way_in_a_zone_that_has_just_refused_is_not_counted_on():
+    probe = [node("probe", "regular", state=NodeState.ARRIVING, requested_at=NOW)]
+    assert Clusters(east=cluster(nodes=probe), west=cluster()).where(held()) == ["east"]
+    assert Clusters(east=cluster(nodes=probe, out=[REGULAR]), west=cluster()).where(held()) == ["west"]
+
+
+def test_a_job_that_can_wait_is_not_drawn_by_dear_room_that_it_would_not_be_given():
+    idle = [node("idle", "regular")]
+    fleet = Clusters(east=cluster(spot=True, out=[SPOT], nodes=idle), west=cluster(spot=True, out=[SPOT]))
+    (choice,) = fleet.choose(held(hours=0.05, flexibility=Flexibility(max_wait_s=HOUR)))
+    assert "after a wait for a spot node" in choice.reason
+
+
+def test_a_long_job_that_can_wait_takes_spot_elsewhere_while_there_is_some():
+    fleet = Clusters(east=cluster(spot=True, out=[SPOT]), west=cluster(spot=True))
+    patient = Flexibility(max_wait_s=4 * HOUR)
+    assert fleet.where(held(0.5, flexibility=patient), held(9, flexibility=patient)) == ["east", "west"]
+
+
+def test_a_closed_node_that_is_too_large_draws_no_job():
+    group = {"vm_sizes": [A100, A100_X4], "make_pools": True}
+    for cordon, expected in ((CordonState.OPEN, "west"), (CordonState.CLOSED, "east")):
+        large = node("large", "regular", running=[shape(gpus=1)], cordon=cordon)
+        fleet = Clusters(east=cluster(), west=cluster(size=A100_X4, nodes=[large], group=group))
+        assert fleet.where(held()) == [expected]
+
+
+def test_run_times_come_from_the_cluster_that_has_seen_the_most():
+    fleet, asked = Clusters(east=cluster(), west=cluster()), []
+    fleet.cycle("west", forecasts=Forecasts(histograms={SHAPES: {"any": Histogram(runs=9)}}))
+    job = held()
+    choose(
+        fleet.config, [Candidate(job.id, [job], AT_HOME)], fleet.quotes, lambda n: asked.append(n) or Forecasts(), NOW
+    )
+    assert asked == ["west"]
