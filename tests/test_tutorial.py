@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -47,6 +48,14 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):
     (tmp_path / f"azurite-{VERSION}").symlink_to(CACHE / f"azurite-{VERSION}")
     monkeypatch.setenv("POOLCAST_CACHE_DIR", str(tmp_path))
     monkeypatch.chdir(tmp_path)
+    pauses_s = []
+
+    def pause_unless_too_long(seconds):
+        pauses_s.append(seconds)
+        assert sum(pauses_s) < 300, "`submit --wait` is never told to start"
+        time.sleep(seconds)
+
+    monkeypatch.setattr("scaling.client.tickets.sleep", pause_unless_too_long)
     said, wait_for, node = {}, None, "NODE"
     with ExitStack() as stack:
         for block, awaited in STEP.findall((ROOT / "docs/tutorial.md").read_text()):
@@ -56,14 +65,18 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):
             for program, *words in map(shlex.split, block.replace("NODE", node).splitlines()):
                 if program != "poolcast":
                     subprocess.run([program, *words], check=True)
-                elif words[:2] == ["sandbox", "--pools"]:
+                elif words[:2] in (["sandbox", "--pools"], ["sandbox", "--fleet"]):
+                    stack.close()  # the reader has stopped the one before
                     wait_for = stack.enter_context(first_terminal(words))
                 else:
                     # `check` finds what the later steps see to.
                     assert main(words) in ((0, 1) if words[0] == "check" else (0,)), capsys.readouterr()
-                    said[words[0]] = " ".join(capsys.readouterr().out.split())
+                    output = " ".join(capsys.readouterr().out.split())
+                    said[words[0]] = said[" ".join(words[:2])] = output
     assert "aks-default" in said["replay"]
     assert "dry_run" in said["history"]
     assert "cluster autoscaler off" in said["adopt"]
-    assert "zone 2" in said["explain"]
+    assert "zone 2" in said["explain train"]
     assert "gpu: cluster autoscaler on, with 0 to 8 nodes" in said["release"]
+    assert "cluster: south" in said["submit tune"]
+    assert "south" in said["explain tune"]
