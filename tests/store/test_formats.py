@@ -12,8 +12,10 @@ import pytest
 
 from catalog.sizes import Catalog
 from scaling.controller.state.node_lifecycle import NodePhase
+from scaling.fleet.assignments import HEARTBEAT
 from scaling.model.controls import Command
 from scaling.model.decision import Action, SchedulingStatus
+from scaling.model.fleet import Custody
 from scaling.model.jobs import JobLocation, JobRun
 from scaling.model.nodes import CordonState
 from scaling.model.reasons import ReasonCode
@@ -29,7 +31,7 @@ from scaling.store.job_log import JobLog
 from scaling.store.summaries import Checkpoint, Entry
 from tests.builders import A100
 from tests.rig import CLUSTER, Rig
-from tests.store.sample_account import SAMPLES, load
+from tests.store.sample_account import FLEET_SAMPLES, PACKED, SAMPLES, load, new_fleet_rig
 
 # By the start of its name, a blob's class and its migration.
 BLOBS = {
@@ -88,6 +90,7 @@ def assert_opens_whole(kind, upgrade, data, name):
 
 def test_each_format_has_a_sample():
     assert {path.stem.split("-")[1] for path in SAMPLES.glob("*.json")} == {str(n) for n in range(1, FORMAT + 1)}
+    assert (FLEET_SAMPLES / f"format-{FORMAT}.json").exists()
 
 
 @each_sample
@@ -124,6 +127,23 @@ def test_the_record_reads_back_and_a_cycle_goes_on_from_it(rig, path):
     load(path, rig.memory)
     rig.skip(minutes=10, seconds=5)
     assert_goes_on(rig)
+
+
+@pytest.mark.parametrize("path", sorted(FLEET_SAMPLES.glob("*.json")), ids=lambda path: path.stem)
+def test_a_fleets_rows_open_whole_and_its_step_goes_on_from_them(path):
+    rig, columns = new_fleet_rig(), set()
+    for row in (row for rows in load(path, rig.memory)["tables"].values() for row in rows):
+        for column in PACKED.keys() & row.keys():
+            assert_opens_whole(PACKED[column], None, gzip.compress(json.dumps(row[column]).encode()), column)
+            columns.add(column)
+    assert columns == PACKED.keys()
+    before = rig.last_step
+    rig.clock.skip_to(before.at + HEARTBEAT)
+    rig.restart()
+    rig.step()
+    assert (rig.last_step.error, rig.last_step.at, rig.last_step.live_jobs) == (None, rig.now, 2)
+    assert rig.last_step.unplaced["too-wide"].since == before.unplaced["too-wide"].since
+    assert (rig.assignment("long").cluster, rig.assignment("long").custody) == ("west", Custody.CLAIMED)
 
 
 class CutOff(BaseException):
