@@ -17,6 +17,7 @@ def scores_document(outcomes: dict[str, ReplayOutcome]) -> dict[str, object]:
 def _scores(outcome: ReplayOutcome) -> dict[str, float]:
     fields = ["cost", "floor", "overspend", "mean_wait_s", "p95_wait_s"]
     fields += ["transit", "idle", "stranded", "jobs", "lost", "refusals", "jobs_evicted", "moves"]
+    fields += ["transfer", "transfers"]
     scores = {field: round(getattr(outcome, field), 2) for field in fields}
     if outcome.late_share is not None:
         scores["late_share"] = round(outcome.late_share, 4)

@@ -23,12 +23,15 @@ class Bill:
     idle: float = 0
     # Work that evictions undid, at its share of its nodes' price.
     lost: float = 0
+    # The fees for taking jobs' data to other clusters. It is the one part that is not rent.
+    transfer: float = 0
 
     def add(self, other: "Bill", share: float) -> None:
         self.total += other.total * share
         self.transit += other.transit * share
         self.idle += other.idle * share
         self.lost += other.lost * share
+        self.transfer += other.transfer * share
 
 
 def commitments_for_replay(configuration: Configuration, region: str, now: datetime) -> tuple[Commitment, ...]:
@@ -46,12 +49,15 @@ class Billing:
         self._bills: dict[Rental | None, Bill] = defaultdict(Bill)
         self._vm_hours: dict[int, dict[Rental, float]] = defaultdict(lambda: defaultdict(float))
 
-    def account_for(self, pool: str, vm_size: str, price_per_hour: float, *, is_spot: bool) -> Rental | None:
-        one_vm = Rental("", vm_size, price_per_hour, 1, pool)
+    def account_for(self, one_vm: Rental, *, is_spot: bool) -> Rental | None:
         return one_vm if not is_spot and any(each.taken_by(one_vm) for each in self._commitments) else None
 
     def bill(self, account: Rental | None) -> Bill:
         return self._bills[account]
+
+    def add_transfer(self, fee: float) -> None:
+        self._bills[None].total += fee
+        self._bills[None].transfer += fee
 
     def add_use(self, account: Rental | None, since_s: float, until_s: float) -> None:
         if account is None:
@@ -79,16 +85,23 @@ def committed_capacity(world: World, resource: int, until_s: float) -> float:
     """The most of a resource that the commitments could have paid for until then, times seconds."""
 
     def most_for(commitment: Commitment, sizes: Sequence[WorldSize]) -> float:
-        one_each = [(size, Rental("", size.name, size.price_per_hour, 1, commitment.pool or "")) for size in sizes]
+        region, pool = commitment.region or "", commitment.pool or ""
+        one_each = [(size, Rental(region, size.name, size.price_per_hour, 1, pool)) for size in sizes]
         taken = [(size, commitment.taken_by(one_vm)) for size, one_vm in one_each]
         return max((size.capacity[resource] * commitment.amount / part for size, part in taken if part), default=0)
 
-    size_of = {each.pool: [size for size in world.sizes if size.name == each.vm_size] for each in world.reserved}
-    capacity = sum(most_for(each, size_of.get(each.pool or "", world.sizes)) for each in _commitments_of(world))
+    sizes = [size for local in world.by_cluster() for size in local.sizes]
+    reserved = [each for local in world.by_cluster() for each in local.reserved]
+    size_of = {each.pool: [size for size in sizes if size.name == each.vm_size] for each in reserved}
+    capacity = sum(most_for(each, size_of.get(each.pool or "", sizes)) for each in _commitments_of(world))
     # An hour that has begun can be used whole, by more VMs for a part of it.
     return capacity * math.ceil(until_s / _HOUR_S) * _HOUR_S
 
 
 def _commitments_of(world: World) -> list[Commitment]:
-    pools = (reservation_of_pool(each.pool, each.nodes) for each in world.reserved)
+    pools = [
+        replace(reservation_of_pool(each.pool, each.nodes), region=local.clusters[0].region if world.is_fleet else None)
+        for local in world.by_cluster()
+        for each in local.reserved
+    ]
     return in_force((*pools, *world.commitments), datetime.min.replace(tzinfo=UTC))

@@ -5,8 +5,8 @@ Which job runs where is left to the scheduler.
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ from scaling.model.placement import Destination
 from scaling.model.pools import Priority
 from scaling.simulation.billing import Billing
 from scaling.simulation.outages import Timetable
-from scaling.simulation.scheduler import Scheduler, SchedulerNode, Steer
-from scaling.simulation.traces.jobs import Means, TraceJob
+from scaling.simulation.scheduler import Run, Scheduler, SchedulerNode, Steer
+from scaling.simulation.traces.jobs import TraceJob
 from scaling.simulation.world import OutageDomain, World, WorldSize, need_of
 
 Event = dict[str, object]
@@ -43,24 +43,34 @@ class LostMachine(NamedTuple):
     refused: bool
 
 
-class SimulatedCluster:
-    """Holds only the past and the present. Jobs are handed in as they are submitted."""
+@dataclass(frozen=True, slots=True)
+class Books:
+    """What the clusters of one replay share."""
 
-    def __init__(self, world: World, log: Callable[[Event], None], *, is_steered: bool = False) -> None:
-        """Unless the policy steers jobs, none arrives held, whatever the world says."""
-        self.world, self._log, self._is_steered = world, log, is_steered
-        self.scheduler = Scheduler(self._record_cordon, self._record_steering, move_s=world.move_s)
+    billing: Billing
+    log: Callable[[Event], None] = lambda _event: None
+    node_numbers: Iterator[int] = field(default_factory=lambda: count(1))
+    serial: Iterator[int] = field(default_factory=count)
+
+
+class SimulatedCluster:
+    """Holds only the past and the present. Jobs are handed to its scheduler as they are submitted."""
+
+    def __init__(self, world: World, books: Books) -> None:
+        """`world` is one of `World.by_cluster`."""
+        self.world, self.name, self._books, self.billing = world, world.home or "", books, books.billing
+        self._region = world.clusters[0].region if world.clusters else ""
+        self.scheduler = Scheduler(self._record_cordon, self._record_steering, move_s=world.move_s, serial=books.serial)
         # What events add to say which cluster they are about.
-        self._named = {"cluster": world.clusters[0].name} if world.clusters else {}
+        self._named = {"cluster": self.name} if self.name else {}
         self.now = 0.0
-        # When a job last came or went.
-        self.last_job_s = 0.0
+        # Whether a job or a node has changed since a scaler last cleared this.
+        self.has_news = True
+        # When a node's cordon last changed.
+        self.cordoned_s = -math.inf
         self.machines: dict[str, SimulatedMachine] = {}
         # By pool.
         self.busy_until: dict[str, float] = {}
-        self.billing = Billing(world)
-        # By job id, as of its latest start. Lost work and moves count as waiting.
-        self.waits: dict[str, float] = {}
         # In order, until a scaler takes them out.
         self.losses: list[LostMachine] = []
         self.refusals = self.jobs_evicted = self.moves = 0
@@ -72,7 +82,7 @@ class SimulatedCluster:
         self._evictions: list[tuple[float, int, SimulatedMachine]] = []
         self._timetable = Timetable(world)
         self._reserved = {each.pool for each in world.reserved}
-        self._serial, self._names = count(), count(1)
+        self._serial = count()
 
     @property
     def waiting(self) -> dict[str, TraceJob]:
@@ -91,35 +101,32 @@ class SimulatedCluster:
             heapq.heappop(self._evictions)
         return self._evictions[0][0] if self._evictions else math.inf
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float) -> list[Run]:
+        """Returns the runs that have ended."""
         self.now = now
-        if self.scheduler.advance(now):
-            self.last_job_s = now
+        if min(self.next_change_s, self.next_eviction_s) <= now:
+            self.has_news = True
+        ended = self.scheduler.advance(now)
         while self.next_eviction_s <= now:
             self._evict(heapq.heappop(self._evictions)[2])
         while self._refusals and self._refusals[0][0] <= now:
             self._lose(heapq.heappop(self._refusals)[2], refused=True)
         while self._boots and self._boots[0][0] <= now:
             self.scheduler.set_ready(heapq.heappop(self._boots)[2], ready=True)
+        return ended
 
-    def submit(self, job: TraceJob) -> None:
-        self.last_job_s = self.now
-        if self._is_steered and self.world.holds_on_arrival(job):
-            job = replace(job, means=Means.CHECK)
-        self.scheduler.submit(job)
-
-    def schedule(self) -> bool:
-        """Runs the scheduler, and says whether any job started."""
+    def schedule(self) -> list[Run]:
+        """Runs the scheduler. It is for the caller to record the starts, in one order for all clusters."""
         started = self.scheduler.schedule()
         for run in started:
-            job = run.job
+            self.has_news = True
             for node in run.nodes:
-                was_empty = next(iter(node.running)) == job.job_id
+                was_empty = next(iter(node.running)) == run.job.job_id
                 if was_empty:
                     self._bill_idleness(self.machines[node.name])
-            self.waits[job.job_id] = self.now - job.submit_s - run.kept_s
-            self._record("start", job=job.job_id, nodes=run.node_names)
-        return bool(started)
+            if run.transfer_s is not None:
+                self.billing.add_transfer(self.world.transfer_price * len(run.nodes))
+        return started
 
     def request(
         self, pool: str, size: WorldSize, nodes: int, zones: Sequence[str] = (), priority: Priority = Priority.REGULAR
@@ -145,7 +152,7 @@ class SimulatedCluster:
             if up and is_spot:
                 evicted_s = self._timetable.next_outage_s(market, now)
                 heapq.heappush(self._evictions, (evicted_s, next(self._serial), machine))
-            self._record("request", node=machine.name, **self._named, pool=pool, vm_size=size.name, **where)
+            self.record("request", node=machine.name, **self._named, pool=pool, vm_size=size.name, **where)
         return machines
 
     def delete(self, machines: Iterable[SimulatedMachine]) -> None:
@@ -154,22 +161,23 @@ class SimulatedCluster:
             self._remove(machine)
             self.busy_until[machine.pool] = gone_s
             self._bill(machine, gone_s)
-            self._record("delete", node=machine.name)
+            self.record("delete", node=machine.name)
 
     def _add_machine(self, pool: str, size: WorldSize, market: OutageDomain, price: float) -> SimulatedMachine:
+        is_spot = market.priority is Priority.SPOT
         machine = SimulatedMachine(
             # As in a scale set, names sort by age.
-            name=f"n{next(self._names):07d}",
+            name=f"n{next(self._books.node_numbers):07d}",
             pool=pool,
             vm_size=size.name,
             capacity=size.capacity,
             disk_gib=size.temp_disk_gib,
-            is_spot=market.priority is Priority.SPOT,
+            is_spot=is_spot,
             requested_s=self.now,
             ready_s=self.now + size.boot_s,
             market=market,
             price_per_hour=price,
-            account=self.billing.account_for(pool, size.name, price, is_spot=market.priority is Priority.SPOT),
+            account=self.billing.account_for(Rental(self._region, size.name, price, 1, pool), is_spot=is_spot),
         )
         self.machines[machine.name] = machine
         self.scheduler.add(machine)
@@ -182,7 +190,7 @@ class SimulatedCluster:
     def _evict(self, machine: SimulatedMachine) -> None:
         checkpoint_s = self.world.checkpoint_s
         for run in list(machine.running.values()):
-            ran_s = self.now - run.started_s
+            ran_s = run.progress_s(self.now)
             saved_s = ran_s // checkpoint_s * checkpoint_s if checkpoint_s else 0
             for member in (self.machines[node.name] for node in run.nodes):
                 self.billing.bill(member.account).lost += (ran_s - saved_s) * _share_price(run.job, member) / 3600
@@ -194,7 +202,7 @@ class SimulatedCluster:
     def _lose(self, machine: SimulatedMachine, *, refused: bool) -> None:
         self._remove(machine)
         self.losses.append(LostMachine(self.now, machine, refused))
-        self._record("refuse" if refused else "evict", node=machine.name)
+        self.record("refuse" if refused else "evict", node=machine.name)
 
     def _bill(self, machine: SimulatedMachine, gone_s: float) -> None:
         bill, per_second = self.billing.bill(machine.account), machine.price_per_hour / 3600
@@ -209,20 +217,23 @@ class SimulatedCluster:
 
     def _record_cordon(self, node: SchedulerNode, cordon: CordonState) -> None:
         """To the log, a node that is marked for deletion is still just closed."""
+        self.cordoned_s = self.now
         if CordonState.DELETING not in (node.cordon, cordon):
-            self._record(_CORDON_EVENTS[cordon], node=node.name)
+            self.record(_CORDON_EVENTS[cordon], node=node.name)
 
     def _record_steering(self, steer: Steer, job_id: str, destination: Destination | None) -> None:
         self.moves += steer == "move"
         where = {} if steer == "hold" else dict(self._named)
         if destination is not None:
+            if destination.cluster:
+                where["cluster"] = destination.cluster
             where["priority"] = destination.priority.value
             if destination.vm_size:
                 where["vm_size"] = destination.vm_size
-        self._record(steer, job=job_id, **where)
+        self.record(steer, job=job_id, **where)
 
-    def _record(self, event: str, **details: object) -> None:
-        self._log({"t": int(self.now) if self.now == int(self.now) else self.now, "event": event, **details})
+    def record(self, event: str, **details: object) -> None:
+        self._books.log({"t": int(self.now) if self.now == int(self.now) else self.now, "event": event, **details})
 
 
 def _share_price(job: TraceJob, machine: SimulatedMachine) -> float:

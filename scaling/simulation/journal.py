@@ -17,13 +17,15 @@ class MemoryJournal:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._learner: Learner | None = None
+        self.forecasts = Forecasts()
 
     def append(self, entries: Sequence[JournalEntry]) -> None:
         pass
 
     def record_runs(self, snapshot: Snapshot, workloads: Workloads) -> Forecasts:
         self._learner = self._learner or learner_for(snapshot, self._policy)
-        return self._learner.record_all(snapshot.ended)
+        self.forecasts = self._learner.record_all(snapshot.ended)
+        return self.forecasts
 
     def record_decision(self, snapshot: Snapshot, decision: Decision) -> str:
         return "simulated"

@@ -34,20 +34,29 @@ class OutagePattern(Section):
 
 
 def with_outages(world: World, pattern: OutagePattern) -> World:
-    """The world with generated outages in place of its own. Each family has its own, and so has each priority."""
-    zones, outages = world.zones or _ZONES, []
-    cluster = world.clusters[0].name if world.clusters else None
-    for family in dict.fromkeys(size.family for size in world.sizes):
+    """The world with generated outages in place of its own. Each region, family and priority has its own."""
+    clusters = tuple(each.model_copy(update={"zones": each.zones or _ZONES}) for each in world.clusters)
+    world = world.model_copy(update={"clusters": clusters, "zones": world.zones or _ZONES})
+    outages: list[Outage] = []
+    for local in world.by_cluster():
+        # Home has the same outages with other clusters as without, so that the two replays can be compared.
+        is_at_home = not clusters or local.clusters[0].region == clusters[0].region
+        outages += _outages(local, pattern, "" if is_at_home else f"/{local.clusters[0].region}")
+    return world.model_copy(update={"outages": tuple(outages), "outage_period_s": _PERIOD_S})
+
+
+def _outages(local: World, pattern: OutagePattern, salt: str) -> Iterator[Outage]:
+    median_s = pattern.median_outage.total_seconds()
+    for family in dict.fromkeys(size.family for size in local.sizes):
         for priority, down in ((Priority.SPOT, pattern.spot_down), (Priority.REGULAR, pattern.regular_down)):
-            if not down or (priority is Priority.SPOT and not world.has_spot):
+            if not down or (priority is Priority.SPOT and not local.has_spot):
                 continue
-            random, median_s = Random(f"{pattern.seed}/{family}/{priority}"), pattern.median_outage.total_seconds()
+            random = Random(f"{pattern.seed}/{family}/{priority}{salt}")
             everywhere = list(_spells(random, down * pattern.together, median_s))
             alone = 1 - (1 - down) / (1 - down * pattern.together)
-            for zone in zones:
+            for zone in local.zones:
                 spells = _joined([*everywhere, *_spells(random, alone, median_s)])
-                outages.append(Outage(cluster=cluster, family=family, zone=zone, priority=priority, spells=spells))
-    return world.model_copy(update={"zones": zones, "outages": tuple(outages), "outage_period_s": _PERIOD_S})
+                yield Outage(cluster=local.home, family=family, zone=zone, priority=priority, spells=spells)
 
 
 def shifted(world: World, by_s: int) -> World:
@@ -82,11 +91,12 @@ def _joined(spells: Iterable[tuple[float, float]]) -> tuple[tuple[float, float],
 
 
 class Timetable:
-    """A world's spells, for the simulated cluster alone. No policy may read it."""
+    """The spells of a world's first cluster, for the simulated cluster alone. No policy may read it."""
 
     def __init__(self, world: World) -> None:
         self._period_s = world.outage_period_s or math.inf
-        self._edges = {each.market: [edge for spell in each.spells for edge in spell] for each in world.outages}
+        outages = [each for each in world.outages if each.cluster == world.home]
+        self._edges = {each.market: [edge for spell in each.spells for edge in spell] for each in outages}
 
     def is_out(self, market: OutageDomain, now: float) -> bool:
         return bisect_right(self._edges.get(market, ()), now % self._period_s) % 2 == 1

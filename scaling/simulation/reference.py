@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 from scaling.model.nodes import CordonState
 from scaling.model.pools import Priority
 from scaling.simulation.cluster import LostMachine, SimulatedCluster, SimulatedMachine
+from scaling.simulation.fleet import SimulatedFleet
 from scaling.simulation.traces import TraceJob
 from scaling.simulation.world import Amounts, OutageDomain, World, WorldSize, holds, less, need_of
 
@@ -111,7 +112,8 @@ class Reactive:
     def aks_default(cls, *, spot: bool = False) -> "Reactive":
         return cls(idle_s=600, gpu_job_delay_s=30, pause_s=600, spot=spot, rests=_PoolRests())
 
-    def act(self, cluster: SimulatedCluster) -> float | None:
+    def act(self, fleet: SimulatedFleet) -> float | None:
+        cluster = fleet.home
         cluster.scheduler.forget_changes()
         self._tiers = self._tiers or _tiers(cluster.world, self.spot_only, spot=self.spot, patient=self.patient)
         for loss in cluster.losses:

@@ -10,7 +10,8 @@ from catalog.errors import InputError
 from scaling.model.nodes import CordonState
 from scaling.planner.wording import counted
 from scaling.simulation.billing import committed_capacity
-from scaling.simulation.cluster import Event, SimulatedCluster
+from scaling.simulation.cluster import Event
+from scaling.simulation.fleet import SimulatedFleet
 from scaling.simulation.traces import TraceJob
 from scaling.simulation.world import World, holds, need_of
 
@@ -26,7 +27,7 @@ class Scaler(Protocol):
     def steers_jobs(self) -> bool:
         """Whether it admits the jobs that a world holds. For one that does not, none is held."""
 
-    def act(self, cluster: SimulatedCluster) -> float | None:
+    def act(self, fleet: SimulatedFleet) -> float | None:
         """One cycle. Returns when to be called again even if no job or node has changed by then."""
 
     def why_waiting(self, job: TraceJob) -> str:
@@ -34,7 +35,7 @@ class Scaler(Protocol):
 
 
 class ReplaySample(NamedTuple):
-    """The cluster from one cycle until the next sample."""
+    """All the clusters, from one cycle until the next sample."""
 
     at_s: float
     nodes: int
@@ -47,13 +48,16 @@ class ReplayOutcome:
     cost: float
     # The bill if each job paid only for its resources, at the best unit price, for just its run time.
     floor: float
-    # Where the overspend went: booting and deleting, empty nodes, work lost to evictions, and the rest on busy nodes.
+    # Where the overspend went: booting and deleting, empty nodes, work lost to evictions, the fees for taking data to
+    # other clusters, and the rest on busy nodes.
     transit: float
     idle: float
     lost: float = 0
+    transfer: float = 0
     refusals: int = 0
     jobs_evicted: int = 0
     moves: int = 0
+    transfers: int = 0
     # A job's wait counts only beyond its `max_wait_s` in these two.
     mean_wait_s: float
     p95_wait_s: float
@@ -71,7 +75,7 @@ class ReplayOutcome:
 
     @property
     def stranded(self) -> float:
-        return max(self.overspend - self.transit - self.idle - self.lost, 0)
+        return max(self.overspend - self.transit - self.idle - self.lost - self.transfer, 0)
 
 
 def simulate(
@@ -85,59 +89,59 @@ def simulate(
 ) -> ReplayOutcome:
     """`jobs` are in order of submission. With `until_s`, nodes are billed until then, or until the last job ends."""
     _refuse_misfits(jobs, world)
-    cluster, future = SimulatedCluster(world, log, is_steered=scaler.steers_jobs), deque(jobs)
+    fleet, future = SimulatedFleet(world, log, is_steered=scaler.steers_jobs), deque(jobs)
     timeline: list[ReplaySample] = []
     next_cycle: float | None = 0
     last_cycle = -CYCLE_S
     while True:
-        next_change_s = min(future[0].submit_s if future else math.inf, cluster.next_change_s)
+        next_change_s = min(future[0].submit_s if future else math.inf, fleet.next_change_s)
         if until_s is not None and not future:
-            if cluster.now < until_s:
+            if fleet.now < until_s:
                 next_change_s = min(next_change_s, until_s)
-            elif not (cluster.waiting or cluster.scheduler.running):
+            elif not (fleet.waiting_count or fleet.running()):
                 break
         if next_change_s == math.inf and (
             next_cycle is None
-            or not (cluster.machines or cluster.waiting)
-            or next_cycle > cluster.last_job_s + _LONGEST_STANDSTILL_S
+            or not (fleet.node_count or fleet.waiting_count)
+            or next_cycle > fleet.last_job_s + _LONGEST_STANDSTILL_S
         ):
             break
         # An eviction to come is no reason to go on: a minimum on spot nodes would always have one.
-        now = min(next_change_s, cluster.next_eviction_s, math.inf if next_cycle is None else next_cycle)
-        if cluster.jobs_evicted and now > cluster.last_job_s + _LONGEST_EVICTIONS_S and not future:
-            _refuse_endless(cluster)
-        cluster.advance(now)
+        now = min(next_change_s, fleet.next_eviction_s, math.inf if next_cycle is None else next_cycle)
+        if now > fleet.last_job_s + _LONGEST_EVICTIONS_S and not future:
+            _refuse_endless(fleet)
+        fleet.advance(now)
         while future and future[0].submit_s <= now:
-            cluster.submit(future.popleft())
-        cluster.schedule()
+            fleet.submit(future.popleft())
+        fleet.schedule()
         next_cycle = _cycle_from(now, after=last_cycle)
         if now == next_cycle:
             last_cycle = int(now)
-            wake_s = scaler.act(cluster)
-            if cluster.schedule() or cluster.scheduler.steered:
+            wake_s = scaler.act(fleet)
+            if fleet.schedule() or any(cluster.scheduler.steered for cluster in fleet.clusters):
                 wake_s = now
             next_cycle = None if wake_s is None else _cycle_from(wake_s, after=last_cycle)
-            sample = ReplaySample(now, len(cluster.machines), len(cluster.waiting))
+            sample = ReplaySample(now, fleet.node_count, fleet.waiting_count)
             if not timeline or timeline[-1][1:] != sample[1:]:
                 timeline.append(sample)
-                progress(len(cluster.waits) / max(len(jobs), 1))
-    for job in cluster.waiting.values():
+                progress(len(fleet.waits) / max(len(jobs), 1))
+    for job in fleet.waiting():
         # A scaler that asks to be called again, for a new month's budget say, may yet start it.
         fate = "can never start" if next_cycle is None else "is still waiting a week after the last job came or went"
         raise InputError(f"job {job.job_id} {fate}: {scaler.why_waiting(job)}")
-    _wind_up(cluster)
-    return _score(jobs, cluster, timeline)
+    _wind_up(fleet)
+    return _score(jobs, fleet, timeline)
 
 
 def floor_cost(jobs: Sequence[TraceJob], world: World, until_s: float) -> float:
     """Like the bill, it is beyond commitments: all that they offered until the last job ended is taken off."""
-    bounds = []
+    bounds, sizes = [], [size for local in world.by_cluster() for size in local.sizes]
     for index in range(3):
         rates = {
             limit: min(
                 (
                     (size.spot_price_per_hour or size.price_per_hour) / size.capacity[index]
-                    for size in world.sizes
+                    for size in sizes
                     if size.capacity[index] and (limit is None or size.name in limit)
                 ),
                 default=0,
@@ -163,41 +167,47 @@ def _refuse_misfits(jobs: Sequence[TraceJob], world: World) -> None:
             raise InputError(f"job {job.job_id} can never start: no size{allowed} has room for {needs} on one node")
 
 
-def _refuse_endless(cluster: SimulatedCluster) -> None:
-    running = (job_id for machine in cluster.machines.values() for job_id in machine.running)
-    if job_id := next(iter(cluster.waiting), None) or next(running, None):
+def _refuse_endless(fleet: SimulatedFleet) -> None:
+    unended = [*fleet.waiting(), *fleet.running()]
+    if unended and any(cluster.jobs_evicted for cluster in fleet.clusters):
         advice = "allow regular nodes, or give --checkpoint"
-        raise InputError(f"job {job_id} has not ended a year after the last job came or went; {advice}")
+        raise InputError(f"job {unended[0].job_id} has not ended a year after the last job came or went; {advice}")
 
 
-def _wind_up(cluster: SimulatedCluster) -> None:
+def _wind_up(fleet: SimulatedFleet) -> None:
     """A group's minimum would be billed for ever. It is billed until all else is over."""
-    if cluster.machines:
+    left = [cluster for cluster in fleet.clusters if cluster.machines]
+    if not left:
+        return
+    for cluster in left:
         for machine in cluster.machines.values():
             cluster.scheduler.set_cordon(machine, CordonState.CLOSED)
-        cluster.advance(_cycle_from(max(cluster.busy_until.values()), after=cluster.now))
+    fleet.advance(_cycle_from(max(max(cluster.busy_until.values()) for cluster in left), after=fleet.now))
+    for cluster in left:
         cluster.delete(list(cluster.machines.values()))
 
 
-def _score(jobs: Sequence[TraceJob], cluster: SimulatedCluster, timeline: list[ReplaySample]) -> ReplayOutcome:
-    counted_waits = {job.job_id: max(cluster.waits[job.job_id] - (job.max_wait_s or 0), 0) for job in jobs}
+def _score(jobs: Sequence[TraceJob], fleet: SimulatedFleet, timeline: list[ReplaySample]) -> ReplayOutcome:
+    counted_waits = {job.job_id: max(fleet.waits[job.job_id] - (job.max_wait_s or 0), 0) for job in jobs}
     waits = sorted(counted_waits.values()) or [0]
     are_late = [counted_waits[job.job_id] > 0 for job in jobs if job.max_wait_s]
-    bill = cluster.billing.settled()
+    bill = fleet.books.billing.settled()
     return ReplayOutcome(
         jobs=len(jobs),
         cost=bill.total,
-        floor=floor_cost(jobs, cluster.world, cluster.last_job_s),
+        floor=floor_cost(jobs, fleet.world, fleet.last_job_s),
         transit=bill.transit,
         idle=bill.idle,
         lost=bill.lost,
-        refusals=cluster.refusals,
-        jobs_evicted=cluster.jobs_evicted,
-        moves=cluster.moves,
+        transfer=bill.transfer,
+        refusals=sum(cluster.refusals for cluster in fleet.clusters),
+        jobs_evicted=sum(cluster.jobs_evicted for cluster in fleet.clusters),
+        moves=sum(cluster.moves for cluster in fleet.clusters),
+        transfers=fleet.transfers,
         mean_wait_s=sum(waits) / len(waits),
         p95_wait_s=waits[math.ceil(0.95 * len(waits)) - 1],
-        mean_allowed_wait_s=max(math.fsum(cluster.waits.values()) - math.fsum(waits), 0) / len(waits),
+        mean_allowed_wait_s=max(math.fsum(fleet.waits.values()) - math.fsum(waits), 0) / len(waits),
         late_share=sum(are_late) / len(are_late) if are_late else None,
         timeline=tuple(timeline),
-        waits=cluster.waits,
+        waits=fleet.waits,
     )

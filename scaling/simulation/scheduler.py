@@ -12,11 +12,11 @@ import heapq
 import math
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from operator import itemgetter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from scaling.model.nodes import CordonState
 from scaling.model.placement import Destination
@@ -83,10 +83,24 @@ class Run:
     # When it ends, or when it was cut short.
     end_s: float
     failed: bool = False
+    # How long it first fetches its data from another cluster. `None` if its data is here.
+    transfer_s: float | None = None
+
+    def progress_s(self, now: float) -> float:
+        return max(now - self.started_s - (self.transfer_s or 0), 0)
 
     @property
     def node_names(self) -> list[str]:
         return [node.name for node in self.nodes]
+
+
+class QueuedJob(NamedTuple):
+    """A waiting job, as it passes from one cluster's scheduler to another's."""
+
+    job: TraceJob
+    # Its place in the order of submission.
+    rank: int
+    kept_s: float = 0
 
 
 # What jobs have in common if they fit the same nodes: their need, their number of nodes, and where they may run.
@@ -101,8 +115,12 @@ class Scheduler:
         on_steer: Callable[[Steer, str, Destination | None], None] = lambda _steer, _job_id, _destination: None,
         *,
         move_s: float = 0,
+        serial: Iterator[int] | None = None,
     ) -> None:
-        """The callbacks are told of each change just before it is made. A moved job has `move_s` more to run."""
+        """The callbacks are told of each change just before it is made. A moved job has `move_s` more to run.
+
+        Schedulers that pass jobs to each other share a `serial`, from which jobs get their ranks.
+        """
         self._on_cordon, self._on_steer, self._move_s = on_cordon, on_steer, move_s
         self.now = 0.0
         # In the order in which they were added, which breaks ties between them.
@@ -124,7 +142,8 @@ class Scheduler:
         # By job id: its place in the queue, and the progress that its checkpoints have kept.
         self._ranks: dict[str, int] = {}
         self._kept_s: dict[str, float] = {}
-        self._serial = count()
+        self._transfers_s: dict[str, float] = {}
+        self._serial = serial or count()
         # Whether a job has come or room has been freed since the last pass.
         self._may_start = False
 
@@ -151,6 +170,28 @@ class Scheduler:
         else:
             self._enqueue(job)
 
+    def take_in(self, queued: QueuedJob, transfer_s: float | None) -> None:
+        """Holds a job that has come from elsewhere, in its place in the queue."""
+        job = queued.job
+        self._ranks[job.job_id], self._kept_s[job.job_id] = queued.rank, queued.kept_s
+        if transfer_s is not None:
+            self._transfers_s[job.job_id] = transfer_s
+        self._wait_in_order(job)
+        self._put_on_hold(job)
+
+    def take_out(self, job_id: str) -> QueuedJob:
+        job = self._steerable(job_id)
+        if job_id not in self.held:
+            self._dequeue(job)
+        del self.waiting[job_id]
+        self.held.discard(job_id)
+        self.destinations.pop(job_id, None)
+        self._transfers_s.pop(job_id, None)
+        return QueuedJob(job, self._ranks[job_id], self._kept_s.pop(job_id, 0))
+
+    def rank_of(self, job_id: str) -> int:
+        return self._ranks[job_id]
+
     def admit(self, job_id: str, destination: Destination | None) -> None:
         """Lets a waiting job start at the destination, or with `None` anywhere."""
         job = self._steerable(job_id)
@@ -172,8 +213,12 @@ class Scheduler:
         if not (job.movable and job.means):
             raise RuntimeError(f"job {job.job_id} was moved although it may not be")
         self._on_steer("move", job.job_id, destination)
-        self._take_back(run, self.now - run.started_s - self._move_s)
-        if job.means is Means.GATE:
+        self._take_back(run, run.progress_s(self.now) - self._move_s)
+        if destination and destination.cluster:
+            # It is for the fleet to take it there.
+            self._on_steer("hold", job.job_id, None)
+            self._put_on_hold(job)
+        elif job.means is Means.GATE:
             self._put_on_hold(job)
         else:
             self._release(job, destination)
@@ -280,8 +325,9 @@ class Scheduler:
             # A replay cannot move these. Both autoscalers would in time bring them together, so they start together.
             fitting = [max(fitting, key=lambda node: (node.pinned_services, not node.avoided))]
         chosen = heapq.nlargest(job.nodes, fitting, key=lambda node: (not node.avoided, node.room_after(need)))
-        kept_s = self._kept_s.get(job.job_id, 0)
-        run = Run(job, self.now, tuple(chosen), kept_s, end_s=self.now + (job.runtime_s - kept_s))
+        kept_s, transfer_s = self._kept_s.get(job.job_id, 0), self._transfers_s.pop(job.job_id, None)
+        end_s = self.now + (transfer_s or 0) + (job.runtime_s - kept_s)
+        run = Run(job, self.now, tuple(chosen), kept_s, end_s, transfer_s=transfer_s)
         for node in chosen:
             node.running[job.job_id] = run
             node.free = less(node.free, need)
@@ -312,8 +358,13 @@ class Scheduler:
     def _take_back(self, run: Run, saved_s: float) -> None:
         self._cut_short(run)
         self._kept_s[run.job.job_id] = run.kept_s + saved_s
-        self.waiting[run.job.job_id] = run.job
-        self.waiting = dict(sorted(self.waiting.items(), key=lambda entry: self._ranks[entry[0]]))
+        self._wait_in_order(run.job)
+
+    def _wait_in_order(self, job: TraceJob) -> None:
+        last = next(reversed(self.waiting), None)
+        self.waiting[job.job_id] = job
+        if last is not None and self._ranks[last] > self._ranks[job.job_id]:
+            self.waiting = dict(sorted(self.waiting.items(), key=lambda entry: self._ranks[entry[0]]))
 
     def _kind(self, job: TraceJob) -> _Kind:
         destination = self.destinations.get(job.job_id)

@@ -10,7 +10,18 @@ from typing import Any, TypeVar
 from scaling.model.commitments import Commitment, Rental
 from scaling.simulation.replay import ReplayOutcome, ReplaySample
 
-_SUMMED_FIELDS = ("cost", "floor", "transit", "idle", "lost", "refusals", "jobs_evicted", "moves")
+_SUMMED_FIELDS = (
+    "cost",
+    "floor",
+    "transit",
+    "idle",
+    "lost",
+    "transfer",
+    "refusals",
+    "jobs_evicted",
+    "moves",
+    "transfers",
+)
 
 Kind = TypeVar("Kind")
 

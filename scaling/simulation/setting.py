@@ -1,8 +1,8 @@
 """Where a replay takes place: a world, and the configuration that Poolcast has in it."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from catalog.errors import InputError
@@ -11,9 +11,11 @@ from catalog.sizes import BUILTIN_PRICED_ON, BUILTIN_REGION, Catalog, VmSize, bu
 from scaling.config.clusters import Cluster, Timing
 from scaling.config.configuration import Configuration
 from scaling.config.fields import suggestion
+from scaling.config.fleets import Fleet
 from scaling.config.groups import NO_ZONE, Group
 from scaling.config.policy import make_policy, priced, sizes_in_play
 from scaling.controller.inputs import ClusterConfig
+from scaling.fleet.ports import FleetConfig
 from scaling.model.pools import Offering, Pool, Priority
 from scaling.model.resources import MIB
 from scaling.model.snapshot import allocatable_key
@@ -52,12 +54,16 @@ _SPOT_OR_REGULAR = (Priority.SPOT, Priority.REGULAR)
 class Setting:
     world: World
     configuration: Configuration
+    # Home's settings.
     cluster: Cluster
     # What the jobs come through.
     source: str = KUBERNETES
     tuning: Tuning = USUAL_TUNING
     # Set if the world has another region's price for something.
     price_caveat: str | None = None
+    # In a world of several clusters: the settings of the others, by name, and the fleet's.
+    others: Mapping[str, Cluster] = field(default_factory=dict)
+    fleet: Fleet | None = None
 
     def bound(self, jobs: Sequence[TraceJob], warn: Warn) -> list[TraceJob]:
         """The jobs, each with the sizes that its `vm_size` and `group` leave it.
@@ -102,9 +108,18 @@ class Setting:
         modes = self.configuration.scaling.mode_names
         if policy_name not in modes:
             raise InputError(f"there is no policy {policy_name}{suggestion(policy_name, [*modes, *_REFERENCES])}")
-        catalog = Catalog(BUILTIN_REGION, BUILTIN_PRICED_ON, tuple(_vm_size(s, self.world) for s in self.world.sizes))
-        policy = replace(make_policy(self.configuration, self.cluster, catalog, policy_name), tuning=self.tuning)
-        policy = replace(policy, shared_commitments=self.world.commitments)
+        worlds, clusters = self.world.by_cluster(), [self.cluster, *self.others.values()]
+        configs = [self._config(*pair, policy_name, jobs) for pair in zip(worlds, clusters, strict=True)]
+        if self.fleet is None:
+            return PoolcastScaler(configs, self.source)
+        policies = {each.name: config.policy for each, config in zip(self.world.clusters, configs, strict=True)}
+        return PoolcastScaler(configs, self.source, FleetConfig(name="fleet", settings=self.fleet, policies=policies))
+
+    def _config(self, local: World, cluster: Cluster, policy_name: str, jobs: Sequence[TraceJob]) -> ClusterConfig:
+        region = local.clusters[0].region if self.fleet else BUILTIN_REGION
+        catalog = Catalog(region, BUILTIN_PRICED_ON, tuple(_vm_size(size, local) for size in local.sizes))
+        policy = replace(make_policy(self.configuration, cluster, catalog, policy_name), tuning=self.tuning)
+        policy = replace(policy, shared_commitments=local.commitments)
         if any(job.gpus for job in jobs):
             # The ten modes rule GPU sizes out unless told otherwise.
             modes_with_gpus = {
@@ -114,15 +129,13 @@ class Setting:
         rooms = {
             allocatable_key(group, size.name): allocatable_of(size.capacity, size.temp_disk_gib)
             for group in policy.groups
-            for size in self.world.sizes
+            for size in local.sizes
         }
         # With no scheduler to list the DaemonSets, the planner makes its allowance for them, as the world has.
         if self.source == QUEUE:
             rooms = {key: room.plus(DAEMON_ALLOWANCE) for key, room in rooms.items()}
         itemises = bool(policy.budgeted_teams)
-        return PoolcastScaler(
-            ClusterConfig(policy=policy, catalog=catalog, allocatable=rooms, itemises_spend=itemises), self.source
-        )
+        return ClusterConfig(policy=policy, catalog=catalog, allocatable=rooms, itemises_spend=itemises)
 
     def _on_the_same_pools(self, model: Reactive) -> Reactive:
         """The model with the groups' priorities and node limits. It knows a node by its size, and not by its group."""
@@ -136,13 +149,30 @@ class Setting:
             limits = [*(limit for limit in limits if limit not in overlapping), joined]
             if Priority.REGULAR in group.priorities:
                 on_regular.update(group.vm_sizes)
-        on_spot = {size.name for size in self.world.sizes if size.spot_price_per_hour}
+        on_spot = {size.name for size in self.world.by_cluster()[0].sizes if size.spot_price_per_hour}
         return replace(model, limits=limits, spot_only=frozenset(on_spot - on_regular))
 
 
 def in_world(
     world: World, configuration: Configuration, source: str = KUBERNETES, region: str | None = None
 ) -> Setting:
+    """Several clusters are one fleet, in which every cluster can read a job's checkpoint."""
+    home, *others = (_with_every_offering(local) for local in world.by_cluster())
+    setting = Setting(_with_commitments(world, configuration, region), configuration, home, source)
+    if not others:
+        return setting
+    names = tuple(cluster.name for cluster in world.clusters)
+    fleet = Fleet.model_construct(
+        clusters=names,
+        home=names[0],
+        transfer_price=world.transfer_price,
+        transfer_time=timedelta(seconds=world.transfer_s),
+        checkpoints_follow=True,
+    )
+    return replace(setting, others=dict(zip(names[1:], others, strict=True)), fleet=fleet)
+
+
+def _with_every_offering(world: World) -> Cluster:
     """One group that may have every offering, and an equal share of the world's pools for each."""
     priorities = _SPOT_OR_REGULAR if world.has_spot else (Priority.REGULAR,)
     zones = world.zones if world.outages else (NO_ZONE,)
@@ -167,8 +197,7 @@ def in_world(
         operation_deadline=max(usual.operation_deadline, 2 * slowest),
         join_deadline=max(usual.join_deadline, 2 * slowest),
     )
-    cluster = Cluster.model_construct(resource_id="", groups={"all": group}, timing=timing)
-    return Setting(_with_commitments(world, configuration, region), configuration, cluster, source)
+    return Cluster.model_construct(resource_id="", groups={"all": group}, timing=timing)
 
 
 def as_configured(

@@ -4,7 +4,7 @@ A replay reads it in every cycle, so the model's values are made once, and again
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -38,14 +38,17 @@ class SimulatedSource:
         checkpoint_s: float | None = None,
         one_pool: bool = False,
         admits_to_sizes: bool = True,
+        fleet_jobs: Container[str] = (),
     ) -> None:
         """Under the name `queue` it keeps no cordons, and knows only the nodes that jobs have run on.
 
         With `one_pool`, each gang asks for its nodes in one pool. The scheduler spreads it over any that have room.
-        Without `admits_to_sizes`, an admission names only a priority.
+        Without `admits_to_sizes`, an admission names only a priority. `fleet_jobs` has the ids of the jobs that came
+        through a fleet, which are also their keys there.
         """
         self.name, self.scheduler, self._is_scheduler = name, scheduler, name != QUEUE
         self._checkpoint_s, self._one_pool, self._admits_to_sizes = checkpoint_s, one_pool, admits_to_sizes
+        self._fleet_jobs = fleet_jobs
         self._shapes: dict[tuple[object, ...], Shape] = {}
         self._nodes: dict[str, NodeReport] = {}
         self._waiting: dict[str, Job] = {}
@@ -121,7 +124,7 @@ class SimulatedSource:
         if destination is not None:
             # A later reading must show only what binds the job.
             vm_size = destination.vm_size if self._admits_to_sizes else None
-            destination = Destination(priority=destination.priority, vm_size=vm_size)
+            destination = Destination(priority=destination.priority, vm_size=vm_size, cluster=destination.cluster)
         for job_id in action.placement.jobs:
             is_move = action.kind is ActionKind.MOVE
             obstacle = self._why_not_moved(job_id) if is_move else self._why_not_steered(job_id)
@@ -200,6 +203,9 @@ class SimulatedSource:
         return self._is_scheduler or bool(node.running or node.last_busy_s)
 
     def _job(self, job: TraceJob) -> Job:
+        return self.describe(job, self._steering(job.job_id))
+
+    def describe(self, job: TraceJob, steering: Steering | None) -> Job:
         return Job(
             id=job.job_id,
             shape=self._shape(job),
@@ -212,7 +218,8 @@ class SimulatedSource:
             time_limit_s=job.time_limit_s,
             checkpoint_s=self._checkpoint_s,
             flexibility=_flexibility(job),
-            steering=self._steering(job.job_id),
+            steering=steering,
+            fleet_key=self._fleet_key(job),
             takes_default_wait=not job.service,
         )
 
@@ -234,9 +241,13 @@ class SimulatedSource:
             checkpoint_s=self._checkpoint_s,
             flexibility=_flexibility(job),
             steering=Steering(admitted_to=self.scheduler.destinations.get(job.job_id)) if job.means else None,
+            fleet_key=self._fleet_key(job),
         )
         self._running[job.job_id] = run, running
         return running
+
+    def _fleet_key(self, job: TraceJob) -> str:
+        return job.job_id if job.job_id in self._fleet_jobs else ""
 
     def _job_run(self, run: Run) -> JobRun:
         job = run.job

@@ -1,5 +1,6 @@
 """What a simulated cluster can rent, and how long things take there."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field, InstanceOf, ValidationInfo, field_v
 
 from scaling.config.fields import Amount, Count, PositiveCount, Section, validated
 from scaling.config.files import read_json
+from scaling.config.fleets import MAX_CLUSTERS
 from scaling.model.commitments import Commitment
 from scaling.model.pools import MAX_NODES_PER_CLUSTER, MAX_POOLS_PER_CLUSTER, Priority
 from scaling.simulation.traces import TraceJob
@@ -47,11 +49,35 @@ class LocalPrice(Section):
     spot_price_per_hour: _Positive | None = None
 
 
+class Reservation(Section):
+    """A pool whose nodes are already paid for. They cost nothing more, and are never refused."""
+
+    pool: str
+    vm_size: str
+    nodes: PositiveCount
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Site:
+    """What one of a fleet's clusters has in place of the world's own, by its configuration and its region's catalog."""
+
+    region: str
+    sizes: tuple[WorldSize, ...]
+    reserved: tuple[Reservation, ...]
+    max_nodes: int
+
+
 class WorldCluster(Section):
     name: Annotated[str, Field(min_length=1, max_length=63)]
     zones: tuple[_Zone, ...] = ()
     # By size, where they are not the size's own.
     prices: dict[str, LocalPrice] = Field(default_factory=dict)
+    # A file cannot give it.
+    site: Annotated[InstanceOf[Site] | None, Field(exclude=True)] = None
+
+    @property
+    def region(self) -> str:
+        return self.site.region if self.site else self.name
 
 
 class OutageDomain(NamedTuple):
@@ -82,17 +108,9 @@ class Outage(Section):
         return self
 
 
-class Reservation(Section):
-    """A pool whose nodes are already paid for. They cost nothing more, and are never refused."""
-
-    pool: str
-    vm_size: str
-    nodes: PositiveCount
-
-
 class World(Section):
-    # In a world that lists its cluster, every job arrives held. `sizes` and `zones` are as they are in that cluster.
-    clusters: tuple[WorldCluster, ...] = ()
+    # In a world that lists clusters, every job arrives held. The first is home, and has `zones` and `reserved`.
+    clusters: Annotated[tuple[WorldCluster, ...], Field(max_length=MAX_CLUSTERS)] = ()
     sizes: Annotated[tuple[WorldSize, ...], Field(min_length=1)]
     zones: tuple[_Zone, ...] = Field(default=(), validate_default=True)
     outages: tuple[Outage, ...] = ()
@@ -121,19 +139,19 @@ class World(Section):
 
     @field_validator("clusters")
     @classmethod
-    def _is_one_cluster(cls, clusters: tuple[WorldCluster, ...]) -> tuple[WorldCluster, ...]:
-        if len(clusters) > 1:
-            raise ValueError(f"lists {len(clusters)}, and a replay has only one cluster; keep one, with its outages")
+    def _each_cluster_appears_once(cls, clusters: tuple[WorldCluster, ...]) -> tuple[WorldCluster, ...]:
+        names = [cluster.name for cluster in clusters]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{repeated[0]} is given twice")
         return clusters
 
     @field_validator("sizes")
     @classmethod
-    def _at_local_prices(cls, sizes: tuple[WorldSize, ...], info: ValidationInfo) -> tuple[WorldSize, ...]:
-        clusters = info.data.get("clusters")
-        prices = clusters[0].prices if clusters else {}
-        if unknown := sorted(prices.keys() - {size.name for size in sizes}):
-            raise ValueError(f"lacks {unknown[0]}, which the cluster has prices for")
-        return tuple(size.model_copy(update=dict(prices.get(size.name, {}))) for size in sizes)
+    def _has_each_priced_size(cls, sizes: tuple[WorldSize, ...], info: ValidationInfo) -> tuple[WorldSize, ...]:
+        for cluster in info.data.get("clusters", ()):
+            if unknown := sorted(cluster.prices.keys() - {size.name for size in sizes}):
+                raise ValueError(f"lacks {unknown[0]}, which the cluster {cluster.name} has prices for")
+        return sizes
 
     @field_validator("zones")
     @classmethod
@@ -155,19 +173,46 @@ class World(Section):
     @model_validator(mode="after")
     def _each_outage_can_happen(self) -> Self:
         families, seen = {size.family for size in self.sizes}, set()
-        home = self.clusters[0].name if self.clusters else None
+        zones: dict[str | None, tuple[str, ...]] = {each.name: each.zones for each in self.clusters}
+        zones = zones or {None: self.zones}
+        names = " or ".join(cluster.name for cluster in self.clusters) or "left out, as the world lists none"
         for number, outage in enumerate(self.outages):
             problems = {
-                f"its cluster should be {home or 'left out, as the world lists none'}": outage.cluster != home,
-                f"the zone {outage.zone} is not among the zones": outage.zone not in self.zones,
+                f"its cluster should be {names}": outage.cluster not in zones,
+                f"the zone {outage.zone} is not among the zones": outage.zone not in zones.get(outage.cluster, ()),
                 f"no size has the family {outage.family!r}": outage.family not in families,
-                "its family, zone and priority are given twice": outage.market in seen,
+                "its family, zone and priority are given twice": (outage.cluster, outage.market) in seen,
                 "a spell ends after outage_period_s": any(e > (self.outage_period_s or e) for _, e in outage.spells),
             }
             if problem := next((text for text, is_so in problems.items() if is_so), None):
                 raise ValueError(f"outages.{number}: {problem}")
-            seen.add(outage.market)
+            seen.add((outage.cluster, outage.market))
+        for number, cluster in enumerate(self.clusters):
+            if self.outages and not cluster.zones:
+                raise ValueError(f"clusters.{number}: needs zones, as the world has outages")
         return self
+
+    @property
+    def home(self) -> str | None:
+        return self.clusters[0].name if self.clusters else None
+
+    @property
+    def is_fleet(self) -> bool:
+        return len(self.clusters) > 1
+
+    def by_cluster(self) -> list["World"]:
+        """The world as each cluster has it, home first: it lists only that cluster, and has its zones and prices."""
+        return [self._in(cluster) for cluster in self.clusters] or [self]
+
+    def _in(self, cluster: WorldCluster) -> "World":
+        site = cluster.site or Site(
+            region=cluster.name,
+            sizes=tuple(size.model_copy(update=dict(cluster.prices.get(size.name, {}))) for size in self.sizes),
+            reserved=self.reserved if cluster.name == self.home else (),
+            max_nodes=self.max_nodes,
+        )
+        own = {"sizes": site.sizes, "reserved": site.reserved, "max_nodes": site.max_nodes}
+        return self.model_copy(update={"clusters": (cluster,), "zones": cluster.zones, **own})
 
     def holds_on_arrival(self, job: TraceJob) -> bool:
         is_flexible = bool(job.max_wait_s) or job.movable
@@ -175,7 +220,7 @@ class World(Section):
 
     @property
     def has_spot(self) -> bool:
-        return any(size.spot_price_per_hour for size in self.sizes)
+        return any(size.spot_price_per_hour for local in self.by_cluster() for size in local.sizes)
 
 
 def read_world(path: Path) -> World:

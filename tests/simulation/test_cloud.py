@@ -10,8 +10,9 @@ from scaling.aks.documents import cluster_halt, read_pool, with_count
 from scaling.aks.failures import Cause
 from scaling.sandbox.aks import SimulatedAks
 from scaling.sandbox.clock import SkippingClock
+from scaling.simulation.billing import Billing
 from scaling.simulation.cloud import SimulatedCloud
-from scaling.simulation.cluster import SimulatedCluster
+from scaling.simulation.cluster import Books, SimulatedCluster
 from scaling.simulation.world import World
 from tests.builders import D8, NOW
 from tests.direct_aks import DirectAks
@@ -53,7 +54,7 @@ def aks(request):
         spells = [("2", "regular", 0), ("2", "spot", 0), ("3", "spot", EVICTION_S)]
         outages = [{"zone": zone, "priority": priority, "spells": [(at, 9999)]} for zone, priority, at in spells]
         world = World.model_validate({"sizes": [size(D8, 8, 0.45)], "zones": [1, 2, 3], "outages": outages})
-        cluster = SimulatedCluster(world, lambda event: None)
+        cluster = SimulatedCluster(world, Books(Billing(world)))
         cloud = SimulatedCloud(cluster, "eastus2", [("cpu", {"vmSize": D8, "count": 0})])
         return Aks(cloud, lambda seconds: cluster.advance(cluster.now + seconds))
     clock = SkippingClock(NOW)

@@ -42,13 +42,15 @@ def assert_agrees(scores, outcome):
 
 def test_a_cluster_has_its_own_zones_and_prices():
     world = one_cluster(clusters=[HOME | {"prices": {"small": {"price_per_hour": 0.5}}}])
-    assert (world.zones, world.sizes[0].price_per_hour, world.has_spot) == (("1", "2"), 0.5, False)
+    assert (world.zones, world.by_cluster()[0].sizes[0].price_per_hour, world.has_spot) == (("1", "2"), 0.5, False)
 
 
 @pytest.mark.parametrize(
     ("fields", "problem"),
     [
-        ({"clusters": [HOME, {"name": "away"}]}, "clusters: lists 2, and a replay has only one cluster"),
+        ({"clusters": [HOME, {"name": "away"}]}, "clusters.1: needs zones"),
+        ({"clusters": [HOME, HOME]}, "clusters: home is given twice"),
+        ({"clusters": [HOME | {"site": {"region": "x"}}]}, "clusters.0.site"),
         ({"clusters": [HOME | {"name": "away"}]}, "outages.0: its cluster should be away"),
         ({"clusters": [], "zones": ["1", "2"]}, "outages.0: its cluster should be left out"),
         ({"zones": ["3"]}, "zones: should be left out"),
@@ -77,7 +79,8 @@ class Script:
 
     steers_jobs = True
 
-    def act(self, cluster):
+    def act(self, fleet):
+        cluster = fleet.home
         scheduler, small = cluster.scheduler, cluster.world.sizes[0]
         if cluster.now == 0:
             cluster.request("spot", small, 1, ["1"], Priority.SPOT)

@@ -74,9 +74,11 @@ class EveryCycle:
     def __init__(self, scaler):
         self.scaler, self.steers_jobs = scaler, scaler.steers_jobs
 
-    def act(self, cluster):
-        self.scaler.act(cluster)
-        return cluster.now
+    def act(self, fleet):
+        for cluster in fleet.clusters:
+            cluster.has_news = True
+        self.scaler.act(fleet)
+        return fleet.now
 
 
 @pytest.mark.parametrize(("policy", "seed"), [("auto", 1), ("auto", 2), ("auto", 3), ("aks-default", 1), ("basic", 1)])

@@ -143,7 +143,7 @@ def _id(group: PastGroup, index: int) -> str:
 def _recorded(group: PastGroup, commitments: tuple[Commitment, ...]) -> ReplayOutcome:
     start_s = group.period[0]
     billing = Billing(_world(group, None).model_copy(update={"commitments": commitments}))
-    account = billing.account_for("", group.size.name, group.price_per_hour, is_spot=False)
+    account = billing.account_for(Rental("", group.size.name, group.price_per_hour, 1, ""), is_spot=False)
     billing.bill(account).total = group.node_hours * group.price_per_hour
     for since_s, until_s in group.spans:
         billing.add_use(account, since_s - start_s, until_s - start_s)
