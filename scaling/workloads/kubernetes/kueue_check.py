@@ -25,6 +25,8 @@ from scaling.workloads.kubernetes.kueue_demand import Stage, Standing
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
 from scaling.workloads.kubernetes.kueue_objects import KueueObjects
 from scaling.workloads.kubernetes.moved_pods import MovedPod
+from scaling.workloads.kubernetes.multikueue.recall import RECALL
+from scaling.workloads.kubernetes.multikueue.record import is_copy
 from scaling.workloads.kubernetes.occupancy import Room
 from scaling.workloads.kubernetes.provisioning import MAX_ANSWERS_A_CYCLE, MAX_MESSAGE_LENGTH, OF_ONE_OBJECT
 from scaling.workloads.kubernetes.turns import in_turns
@@ -121,7 +123,11 @@ class KueueCheck:
         elif stage is Stage.ADMITTED_WITHOUT_ROOM and self._has_started(standing):
             raise _NotSteeredError("one of its pods has got a node meanwhile")
         still_ours()
-        if not self._set(workload, "Ready" if stage is Stage.HELD else "Retry", action.reason, now, selectors):
+        if stage is not Stage.HELD and is_copy(workload):
+            is_written = self._recall(workload, action.reason, now)
+        else:
+            is_written = self._set(workload, "Ready" if stage is Stage.HELD else "Retry", action.reason, now, selectors)
+        if not is_written:
             raise _NotSteeredError("its Workload has changed meanwhile")
         # They need no stand-in to keep their room, since the Workload is demand again at once.
         job_id = f"{workload.metadata.namespace}/{workload.batch_job}"
@@ -205,6 +211,17 @@ class KueueCheck:
             if selectors:
                 check["podSetUpdates"] = [{"name": name, "nodeSelector": each} for name, each in selectors.items()]
                 selectors = None  # no two checks may set one key
+        return self._write(workload, checks)
+
+    def _recall(self, workload: KueueWorkload, reason: str, now: datetime) -> bool:
+        ours = [each.name for each in self._kueue.our_states(workload)]
+        asking = {"message": (RECALL + reason)[:MAX_MESSAGE_LENGTH], "lastTransitionTime": stamp(now)}
+        checks = [
+            each.as_written() | (asking if each.name in ours else {}) for each in workload.status.admission_checks
+        ]
+        return self._write(workload, checks)
+
+    def _write(self, workload: KueueWorkload, checks: list[dict[str, Any]]) -> bool:
         patch = {"status": {"admissionChecks": checks}}
         is_written = self._api.swap(f"{workload.path}/status", workload.metadata.resource_version, patch)
         if is_written:

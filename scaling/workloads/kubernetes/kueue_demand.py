@@ -13,7 +13,7 @@
 | Ready     | any other                                           | its pods, as if there were no Kueue            |
 
 A ProvisioningRequest of the same Workload waits for our check, and then does the booking. MultiKueue's copy of a
-Workload is treated alike, but is not taken back once that would redo finished work.
+Workload is treated alike, but is taken back only by way of its manager, and not once that would redo finished work.
 """
 
 from collections import Counter
@@ -42,6 +42,7 @@ from scaling.workloads.kubernetes.kueue_objects import (
     pod_set_key,
     pods_by_workload,
 )
+from scaling.workloads.kubernetes.multikueue.recall import why_recalled
 from scaling.workloads.kubernetes.multikueue.record import is_copy
 from scaling.workloads.kubernetes.occupancy import Room, keeps_node
 from scaling.workloads.kubernetes.placement_marks import has_our_gate
@@ -113,7 +114,7 @@ class KueueDemand:
         pods = pods_by_workload(workloads, self._inventory.pods)
         for workload in workloads:
             is_ready = all(state.state == "Ready" for state in self._kueue.our_states(workload))
-            consider = self._ready if is_ready and not workload.status.is_true("Evicted") else self._not_ready
+            consider = self._ready if is_ready and not self._is_leaving(workload) else self._not_ready
             standing = consider(workload, pods[workload.metadata.id])
             self.standings.append(standing)
             if standing.jobs:
@@ -121,9 +122,15 @@ class KueueDemand:
                 # A pod on a node that is being evicted would otherwise be bought for as well.
                 self.spoken_for.update(pod.id for pod in pods[workload.metadata.id])
 
+    def _is_leaving(self, workload: KueueWorkload) -> bool:
+        states = self._kueue.our_states(workload)
+        if workload.status.is_true("Evicted") or any(state.state == "Retry" for state in states):
+            return True
+        return why_recalled(states, self._inventory.now) is not None
+
     def _not_ready(self, workload: KueueWorkload, pods: list[Pod]) -> Standing:
         evicted = workload.status.condition("Evicted") if workload.status.is_true("Evicted") else None
-        is_leaving = evicted is not None or any(state.state == "Retry" for state in self._kueue.our_states(workload))
+        is_leaving = self._is_leaving(workload)
         if workload.status.is_true("Admitted") and not is_leaving:
             return _let_through(workload, "it was running before its queue had this check")
         jobs = self._jobs(workload, pods)
@@ -147,6 +154,8 @@ class KueueDemand:
         is_gated = any(has_our_gate(template.spec) for template in templates)
         # Another check of ours may be Ready with a selector already, and a second could clash with it.
         takes_selector = workload.survives_eviction and not is_gated and not self._kueue.our_selectors(workload)
+        if is_copy(workload) and not self._kueue.fleet_key(workload):
+            takes_selector = False  # only its own manager could take it back
         return Standing(workload, Stage.HELD, jobs=held, takes_selector=takes_selector)
 
     def _has_pods_ending(self, workload: KueueWorkload, pods: Sequence[Pod]) -> bool:
@@ -171,7 +180,7 @@ class KueueDemand:
             return Standing(workload, Stage.ADMITTED)
         running = [pod for pod in pods if self._is_on_a_node(pod)]
         refused = [pod for pod in pods if pod.waiting and pod.refusal is not None and not pod.nominated_node]
-        if selectors and refused and not running and not self._moves.would_redo_work(workload):
+        if selectors and refused and not running and not self._moves.objection_of_multikueue(workload):
             steering, since = Steering(admitted_to=_destination(selectors)), min(pod.created_at for pod in refused)
             refusal = brief_refusal(refused[0].refusal)
             jobs = {

@@ -56,12 +56,16 @@ class KueueMoves:
                 if job.id == pod.id:
                     room.running[position] = replace(job, flexibility=replace(job.flexibility, movable=False))
 
-    def would_redo_work(self, workload: KueueWorkload) -> bool:
-        """Once MultiKueue's copy has been evicted, its Job is deleted and made afresh, even in the same cluster."""
-        if not (is_copy(workload) and workload.batch_job):
-            return False
+    def objection_of_multikueue(self, workload: KueueWorkload) -> str | None:
+        """Against taking back a copy. Its Job would be deleted and made afresh, even in the same cluster."""
+        if not is_copy(workload):
+            return None
+        if not self._inventory.gangs.kueue.fleet_key(workload):
+            return "only its MultiKueue manager can take it back, and Poolcast did not dispatch it"
         job = self._inventory.owning_jobs.get(f"{workload.metadata.namespace}/{workload.batch_job}")
-        return job is None or job.status.succeeded > 0
+        if workload.batch_job and (job is None or job.status.succeeded):
+            return "its Job may have finished completions, which MultiKueue would have it redo"
+        return None
 
     def _objections(
         self, workload: KueueWorkload, template: Template, job: Job, running: Sequence[Pod]
@@ -74,8 +78,9 @@ class KueueMoves:
         # The Workload does not show whether its Job has `completions`.
         if any(each.count for each in workload.status.reclaimable_pods):
             yield "some of its pods have succeeded, after which a Job with no completions makes no new ones"
-        if self.would_redo_work(workload):
-            yield "its Job may have finished completions, which MultiKueue would have it redo"
+        of_multikueue = self.objection_of_multikueue(workload)
+        if of_multikueue:
+            yield of_multikueue
         for pod in running:
             if pod.protected_by:
                 yield f"it is marked {pod.protected_by}"

@@ -181,9 +181,8 @@ def _follow_started(dispatch: Dispatch, copy: Copy | None, writer: Writer) -> No
         writer.annotate(dispatch, {STATUS: None}, ran_in=cluster, sent_to=record.sent_to and cluster, is_held=False)
     elif record.is_held or STATUS in dispatch.workload.metadata.annotations:
         writer.annotate(dispatch, {STATUS: None}, is_held=False)
-    elif copy and copy.state is CopyState.HELD and dispatch.check.state == "Ready":
-        # Kueue mostly does this itself. Until somebody has, the manager takes no other nomination.
-        writer.requeue(dispatch, f"It has stopped in {cluster}, and Poolcast places it afresh")
+    if copy and copy.recalled_because is not None and dispatch.check.state == "Ready":
+        writer.requeue(dispatch, f"Taken back from {cluster}: {copy.recalled_because}"[:_MAX_MESSAGE_LENGTH])
 
 
 def _why_not_to(job: FleetJob, cluster: str) -> str | None:

@@ -9,6 +9,7 @@ from scaling.workloads.kubernetes.documents import Object, PodDocument
 from scaling.workloads.kubernetes.kueue_documents import AdmissionCheck, KueueWorkload
 from scaling.workloads.kubernetes.kueue_objects import JOB_NAME_LABEL, KueueObjects
 from scaling.workloads.kubernetes.list_documents import Item
+from scaling.workloads.kubernetes.multikueue.recall import why_recalled
 from scaling.workloads.kubernetes.multikueue.record import ORIGIN_LABEL
 from scaling.workloads.kubernetes.pods import WORKLOAD_ANNOTATION
 from scaling.workloads.source import SourceError
@@ -31,6 +32,8 @@ class CopyState(Enum):
 class Copy:
     state: CopyState
     waits_because: str = ""
+    # Why its cluster asks to have it taken back, if it does.
+    recalled_because: str | None = None
 
 
 class Worker:
@@ -58,7 +61,7 @@ class Worker:
         ours = self._kueue.our_states(copy)
         pending = [state for state in ours if state.state != "Ready"]
         if copy.status.is_true("Admitted") or copy.status.is_true("Finished") or (ours and not pending):
-            return Copy(CopyState.STARTED)
+            return Copy(CopyState.STARTED, recalled_because=why_recalled(ours, now))
         return Copy(CopyState.HELD if pending else CopyState.UNAIDED, _why_it_waits(copy, self._kueue))
 
     def has_pods(self, original: KueueWorkload, now: datetime) -> bool:

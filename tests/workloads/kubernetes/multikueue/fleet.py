@@ -58,12 +58,15 @@ def events_of(plane, job="train"):
 class Regions(FleetRig):
     """The manager is an AKS cluster that is not scaled. `sync_kueue` lets Kueue do what is due."""
 
-    def __init__(self, planes, sync_kueue, priority="regular", **options):
+    def __init__(self, planes, sync_kueue, priority="regular", transfer_price=20, **options):
         self.planes = planes
         self._hub_id = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerService/managedClusters/hub"
         super().__init__(
             {"gpu": {"pools": ["gpu"], "make_pools": False, "idle_time": "2m"}},
-            fleet={"multikueue": {"resource_id": self._hub_id, "cluster_names": NAMES}, "transfer_price": 20},
+            fleet={
+                "multikueue": {"resource_id": self._hub_id, "cluster_names": NAMES},
+                "transfer_price": transfer_price,
+            },
             cluster={"kubernetes": {}},
             start=datetime.now(UTC).replace(microsecond=0),
             credential=SimpleNamespace(get_token=lambda scope: SimpleNamespace(token=planes.east.poolcast_token)),
@@ -137,7 +140,7 @@ def leaves_a_full_region(planes, sync_kueue):
 
 
 def follows_its_checkpoint_after_an_eviction(planes, sync_kueue):
-    rig = Regions(planes, sync_kueue, priority="spot")
+    rig = Regions(planes, sync_kueue, priority="spot", transfer_price=2)
     rig.run(seconds=30)
     marks = {"poolcast/checkpoint-follows": "true", "poolcast/checkpoint-s": "600"}
     planes.manager.create(fleet_job(runtime_s=9999, annotations=marks))
@@ -147,7 +150,7 @@ def follows_its_checkpoint_after_an_eviction(planes, sync_kueue):
     rig.run(minutes=1)
     rig.clouds["east"].set_capacity(A100, "1", 0, priority="spot")
     rig.clouds["east"].evict("east", rig.at("east").usable()[0])
-    rig.run(minutes=30, until=lambda: rig.running_in() == "west")
+    rig.run(minutes=15, until=lambda: rig.running_in() == "west")
     assert rig.bought() == {"east": 1, "west": 1}
     assert (workload_of(planes.manager)["status"]["clusterName"], planes.east.all("Job")) == ("worker-2", {})
     return rig

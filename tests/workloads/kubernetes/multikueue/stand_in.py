@@ -7,6 +7,7 @@ itself punishes a nomination that is written any other way. It keeps these habit
 - the Job is made in a worker as soon as its copy is admitted, before the manager's Workload names that worker;
 - the manager names only a worker that is nominated, and makes no other copy while one is admitted;
 - an eviction forgets the worker and the nomination, and deletes the worker's Job without waiting for its pods;
+- if the copy was evicted on the worker first, the manager never hears that its pods have stopped, and stays stuck;
 - a worker that the manager cannot reach keeps its copy and its Job.
 """
 
@@ -67,8 +68,6 @@ class MultiKueueStandIn(KueueStandIn):
         self.has_quota = True
         # Kueue's default dispatcher.
         self.all_at_once = False
-        # Whether it requeues a job at once when its copy is no longer admitted.
-        self.notices_evictions = True
 
     def sync(self):
         while True:
@@ -116,7 +115,10 @@ class MultiKueueStandIn(KueueStandIn):
                 self._set(workload, "Evicted", False)
             return self._remove(job, copies)
         if is_true(workload, "Evicted"):
-            self._release_quota(workload)
+            if running or self._lost or not is_true(workload, "Admitted"):
+                self._release_quota(workload)
+            else:
+                return self._remove(job, copies)
         elif state == "Retry":
             status |= self._check("Pending") | {"clusterName": None, "nominatedClusterNames": None}
             self._set(workload, "Evicted", True, "AdmissionCheck")
@@ -127,7 +129,7 @@ class MultiKueueStandIn(KueueStandIn):
             self._admit(workload, running[0])
             return self._remove(job, copies.keys() - {running[0]}) or has_made_the_job
         elif state == "Ready":
-            if self.notices_evictions and status["clusterName"] not in self._lost:
+            if status["clusterName"] not in self._lost:
                 status |= self._check("Retry")
         elif "admission" in status:
             return self._copy_to_nominated(job, workload, copies)

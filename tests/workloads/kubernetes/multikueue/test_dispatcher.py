@@ -254,25 +254,24 @@ def test_a_job_whose_worker_was_lost_goes_nowhere_else_and_is_found_again(planes
     assert (dispatcher.job.started_in, list(planes.east.all("Pod"))) == ("east", [pod])
 
 
-@pytest.mark.parametrize("kueue_notices", [True, False])
-def test_a_moved_job_comes_back_held_and_leaves_only_once_its_pods_have_stopped(dispatcher, kueue_notices):
-    dispatcher.kueue.notices_evictions = kueue_notices
+def test_a_moved_job_comes_back_held_and_leaves_only_once_its_pods_have_stopped(dispatcher):
     pod = dispatcher.run_in_east(fleet_job(annotations=MOVABLE))
     (running,) = dispatcher.source().read({}, now()).nodes["spot"].occupancy.running
     assert (running.fleet_key, running.immovable_because) == (dispatcher.job.key, None)
+    (anothers,) = dispatcher.planes.east.source().read({}, now()).nodes["spot"].occupancy.running
+    assert "Poolcast did not dispatch it" in anothers.immovable_because
     to_west = Destination(priority=Priority.SPOT, cluster="west")
     assert dispatcher.steer(ActionKind.MOVE, to_west, [running.id]) == {}
+    assert [job.is_held for job in dispatcher.source().read({}, now()).jobs] == [False]
+    assert dispatcher.source().read({}, now() + timedelta(minutes=6)).jobs == ()
     for _ in range(2):
-        dispatcher.kueue.sync()
         dispatcher.tell()
-    assert dispatcher.job.started_in == (None if kueue_notices else "east")
+        dispatcher.kueue.sync()
+    assert (dispatcher.job.started_in, dispatcher.nominated) == (None, ["east"])
     assert not dispatcher.withdraw()
     assert [job.is_held for job in dispatcher.source().read({}, now()).jobs] == [False]
 
     dispatcher.end_pod(pod)
-    for _ in range(2):
-        dispatcher.tell()
-        dispatcher.kueue.sync()
     assert [job.is_held for job in dispatcher.source().read({}, now()).jobs] == [True]
     assert (dispatcher.job.last_ran_in, dispatcher.job.stays_because) == ("east", None)
     assert dispatcher.withdraw()
