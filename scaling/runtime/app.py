@@ -134,7 +134,7 @@ class App:
                 make_policy(configuration, cluster, self._catalog(name))
             except InputError as error:
                 raise InputError(f"clusters.{name}.{error}") from None
-        refuse_stranding(self.storage.tables, configuration)
+        refuse_stranding(self.storage, configuration)
 
     def _cluster_config(self, configuration: Configuration, name: str) -> ClusterConfig:
         """One cluster's catalog that cannot be read must not stop its fleet, so the built-in one stands in."""

@@ -53,13 +53,15 @@ class ManagedFleet:
     def board(self, confirm_lease: Callable[[], None]) -> StoredBoard:
         return StoredBoard(self.storage.tables, self.name, cache=self.assignment_cache, confirm_lease=confirm_lease)
 
-    def inboxes(self, board: StoredBoard) -> list[Inbox]:
+    def message_inbox(self) -> Inbox:
         """For one step, under its lease."""
+        catalog = self.clusters()[self.settings.home].catalog
+        return fleet_inbox(self.storage, self.configuration, self.name, catalog, self.message_cache, self.region_of)
+
+    def scheduler_inboxes(self) -> Sequence[Inbox]:
         if self._connected is None:
             self._connected = self.connect_inboxes()
-        catalog = self.clusters()[self.settings.home].catalog
-        messages = fleet_inbox(self.storage, self.configuration, self.name, catalog, self.message_cache, self.region_of)
-        return [messages, *self._connected]
+        return self._connected
 
     def forecasts(self, cluster: str) -> Forecasts:
         """What the cluster has stored. While that cannot be read, jobs are priced on the last reading, or on none."""

@@ -19,6 +19,10 @@ class DictInbox:
     def __init__(self):
         self.jobs, self.unplaced, self.lets_go = {}, {}, True
 
+    def add(self, waiting, **fields):
+        self.jobs[waiting.fleet_key] = FleetJob(key=waiting.fleet_key, id=waiting.id, parts=(waiting,), **fields)
+        return waiting
+
     def change(self, key, **fields):
         self.jobs[key] = replace(self.jobs[key], **fields)
 
@@ -46,8 +50,7 @@ class Parties:
             self.cycle(name)
 
     def submit(self, waiting, **fields):
-        self.inbox.jobs[waiting.fleet_key] = FleetJob(key=waiting.fleet_key, id=waiting.id, parts=(waiting,), **fields)
-        return waiting
+        return self.inbox.add(waiting, **fields)
 
     def step(self):
         ports = FleetPorts(

@@ -111,3 +111,16 @@ def test_the_rows_of_an_inbox_that_is_no_longer_configured_are_closed(rig):
     rig.board.swap(replace(rig.assignment("train"), key="ml/old", job="ml/old", inbox="former", version=None))
     rig.step()
     assert [each.job for each in rig.board.assignments().values()] == ["train"]
+
+
+def test_a_clusters_name_is_not_given_to_another_while_it_may_run_a_job(rig):
+    clusters = rig.configuration["clusters"]
+    rebuilt = {**clusters["east"], "resource_id": clusters["east"]["resource_id"] + "-rebuilt"}
+    wanted = Configuration.model_validate({**rig.configuration, "clusters": {**clusters, "east": rebuilt}})
+    with pytest.raises(InputError, match=r"clusters\.east\.resource_id: .* train"):
+        rig.app.check(wanted)
+    in_capitals = {**clusters["east"], "resource_id": clusters["east"]["resource_id"].replace("/east", "/EAST")}
+    rig.app.check(Configuration.model_validate({**rig.configuration, "clusters": {**clusters, "east": in_capitals}}))
+    assert_runs_to_its_end_once(rig)
+    rig.run(minutes=1, until=lambda: not rig.board.assignments())
+    rig.app.check(wanted)

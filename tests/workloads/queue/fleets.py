@@ -25,7 +25,7 @@ class Step:
     def __init__(self, rig):
         rig._take_in_job_messages()
         self._rig, self._fleet = rig, rig.app.fleet(FLEET)
-        self.inbox = self._fleet.inboxes(rig.board)[0]
+        self.inbox = self._fleet.message_inbox()
         self.jobs = {job.id: job for job in self.inbox.read(rig.now)}
 
     def send(self, cluster, job_id="a"):
