@@ -1,62 +1,34 @@
 """One history: the real cycle in a world of faults, with the promises, the meter and what is learnt all checked."""
 
-import json
-from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
-from heapq import heapify, heappush
 from itertools import cycle
 
-from scaling.aks.api import AksError
 from scaling.aks.documents import GROUP_TAG
 from scaling.model.nodes import CordonState
-from scaling.runtime import intake, triggers
-from scaling.runtime.app import App
 from scaling.runtime.catalogs import start_catalog
 from scaling.runtime.stored_state import state_blob
-from scaling.sandbox.sandbox import NoIdentity
 from scaling.store import names
-from scaling.store.ports import StorageError
 from scaling.store.summaries import Summaries
-from tests.builders import A100, D4, D8, T4
+from tests.builders import A100, D8, T4
 from tests.direct_aks import DirectAks
+from tests.faults.host import Host, land
 from tests.faults.learnt import Learnt
-from tests.faults.ports import FaultyAks, WatchedRig
+from tests.faults.ports import FaultyAks
 from tests.faults.promises import MAX_NODES, Promises
 from tests.faults.replacing import Replacing
+from tests.faults.scene import Scene
 from tests.faults.spend import Spend
 from tests.faults.steering import Steering
 from tests.faults.submitters import WaitingSubmitters
-from tests.faults.world import CHECKPOINT_S, LARGE, World
+from tests.faults.world import CHECKPOINT_S, World
 from tests.rig import CLUSTER
 
 # Most histories run past this midnight, when the month's spend starts again and the forecasts get a new checkpoint.
 NEW_MONTH = datetime(2026, 2, 1, tzinfo=UTC)
 _MOST_PINNED_SERVICES, _MOST_EVICTABLE_SERVICES = 2, 3
-_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-class CrashError(BaseException):
-    """The process has died. Not an `Exception`, so that nothing in Poolcast can catch it."""
-
-
-class _JobMessage(str):
-    """Every delivery of it has the time at which the queue first took it."""
-
-    inserted_at: datetime
-
-
-def _is_to_storage(call):
-    return not call.startswith(("AKS", "scheduler"))
-
-
-def _land(writes):
-    for write in writes:
-        with suppress(AksError):
-            write()
-    return []
-
-
-class History:
+class History(Host):
     def __init__(
         self,
         *,
@@ -77,37 +49,23 @@ class History:
 
         New jobs take the `allowances` in turn, which say what each allows and how it is held.
         """
-        solo = {"pools": ["solo"], "min_nodes": minimum, "scale_step_size": step_size, "max_nodes": MAX_NODES}
-        sizing = {"mode": mode} if mode else {"idle_time": "1m"}
-        self.groups = groups = {
-            "solo": solo | sizing | {"priorities": ["spot", "regular"] if spot else ["regular"]},
-            "gangs": sizing | {"template": "theirs", "vm_sizes": [T4], "max_nodes": MAX_NODES},
-        }
-        if allowances and spot:
-            groups["gangs"]["priorities"] = ["spot", "regular"]
-        if shared:
-            # No service goes on spot, so beside services an idle spot node would not show a purchase to be needless.
-            priorities = ["spot", "regular"] if spot and not with_scheduler else ["regular"]
-            sizes = {"template": "theirs", "vm_sizes": [D8, LARGE] if replaces else [D8], "priorities": priorities}
-            groups["shared"] = sizing | sizes | {"max_nodes": MAX_NODES}
-        top = {"scaling": {"mode": {"basic": {"flavor_gpu": 0}}}}
-        if reserved:
-            top["reservations"] = {"paid": {"vm_size": A100, "region": "eastus2", "nodes": reserved}}
-        # Only after a renaming could the groups' own limits let the cluster have more than their sum.
-        self.cluster_limit = MAX_NODES + 2 + shared if renames else 1000
-        cluster = {"timing": {"poll": "1m"}, "max_nodes": self.cluster_limit}
-        cluster |= {"kubernetes": {}} if with_scheduler else {}
-        self._first_groups, self._settings = groups, {"cluster": cluster, "top": top}
-        self.rig = rig = WatchedRig(
-            groups, cluster=cluster, top=top, quirks=quirks, start=NEW_MONTH - timedelta(minutes=40)
+        self.scene = scene = Scene(
+            with_scheduler=with_scheduler,
+            minimum=minimum,
+            step_size=step_size,
+            spot=spot,
+            mode=mode,
+            renames=renames,
+            shared=shared,
+            replaces=replaces,
+            steers=bool(allowances),
+            reserved=reserved,
         )
-        rig.add_pool("system", D4, count=1, mode="System")
-        rig.add_pool("theirs", D4, count=1)
-        if renames:
-            rig.add_pool("other", D4, count=1, tags={GROUP_TAG: "of-another-installation"})
-        rig.add_pool("solo", A100, zones=["1"])
+        self.groups, self.cluster_limit = scene.groups, scene.cluster_limit
+        rig = scene.rig(quirks, start=NEW_MONTH - timedelta(minutes=40))
+        super().__init__(rig, dated=dated)
         self.quirks, self.with_scheduler, self.minimum, self.mode = quirks, with_scheduler, minimum, mode
-        self.dated, self.shared, self.replaces = dated, shared, replaces
+        self.shared, self.replaces = shared, replaces
         self.plain = DirectAks(rig.aks, rig.resource_id)
         self.steers = bool(allowances)
         self.world = World(rig, self._report, checkpoint_s=CHECKPOINT_S if self.steers else None)
@@ -122,49 +80,30 @@ class History:
         self.replacing = Replacing(self, MAX_NODES)
         self.steering = Steering(self)
         self.world.around_steering, self.world.on_move = self._around_steering, self.steering.note_move
-        self.submitters = WaitingSubmitters(self, self._send)
+        self.submitters = WaitingSubmitters(self, self.send)
         if not with_scheduler:
             self.world.before_scheduling, self.world.on_eviction = self.submitters.look, self.submitters.take_eviction
         # The pools on which somebody else has begun an operation.
         self.touched = set()
-        self.sent, self.delays = [], cycle([0])
         self.stale_pools, self.stale_until = [], rig.now
-        self.delays_next_write, self.late_writes = False, []
-        # The next fault, after how many more writes it strikes, and whether that write takes effect first.
-        self.fault, self.countdown, self.after_write = None, 0, False
         # The kind of placement that a fault awaits, the fault, and whether the placement takes effect first.
         self.steering_fault = None
         # What comes between the next plan that has a closed node and its actions: a "job", a "service", a "pinned
         # service", or somebody's "cordon".
         self.races = None
-        self.is_dead, self.is_cut_off, self.writes_made = False, False, 0
-        rig.memory.around = self.around
-        self.app = self._new_app()
+        self.start()
 
     def _is_of_a_former_group(self, pool):
         return self.rig.aks.pool_properties(CLUSTER)[pool]["tags"][GROUP_TAG] not in self.groups
 
-    def _new_app(self):
-        rig = self.rig
-        app = App(
-            rig.storage,
-            clock=rig.app_clock,
-            credential=NoIdentity(),
-            environ={},
-            connect_aks=lambda resource_id: FaultyAks(self, resource_id),
-        )
+    def connect_aks(self, resource_id):
+        return FaultyAks(self, resource_id)
+
+    def new_app(self):
+        app = super().new_app()
         with self.calm():
             app.cluster(CLUSTER).schedulers = [self.world] if self.with_scheduler else []
         return app
-
-    @contextmanager
-    def calm(self):
-        """For the test's own reading of storage."""
-        around, self.rig.memory.around = self.rig.memory.around, None
-        try:
-            yield
-        finally:
-            self.rig.memory.around = around
 
     def _report(self, job, event, **fields):
         if self.with_scheduler:
@@ -172,22 +111,9 @@ class History:
         if event == "submitted" and job.means:
             self.submitters.request(job, fields)
         else:
-            self._send({"event": event, "job_id": job.job_id, **fields})
+            self.send({"event": event, "job_id": job.job_id, **fields})
 
-    def _send(self, fields):
-        dated = {**fields, "at": self.rig.now} if self.dated else fields
-        message = _JobMessage(json.dumps(dated, default=datetime.isoformat))
-        message.inserted_at = self.rig.now.replace(microsecond=0)
-        self.sent.append(message)
-        self.resend(message)
-
-    def resend(self, text):
-        self.rig.memory.put(names.JOBS_QUEUE, text, self.rig.now + timedelta(seconds=next(self.delays)))
-
-    @contextmanager
-    def around(self, call, writes):
-        if self.is_dead or (self.is_cut_off and _is_to_storage(call)):
-            raise StorageError("no answer")
+    def before_call(self, call):
         # The plan is made, and its grounds are being stored.
         if self.races and call == "write" and self._has_a_closed_node():
             race, self.races = self.races, None
@@ -195,16 +121,6 @@ class History:
         # Any answer to a submitter stands for the placement that a fault awaits.
         if self.steering_fault and call == "swap":
             self._spring_steering_fault()
-        self.writes_made += writes
-        self.countdown -= writes
-        fault = self.fault if writes and self.countdown <= 0 else None
-        if fault:
-            self.fault = None
-        if fault and not self.after_write:
-            self._strike(fault, call)
-        yield
-        if fault and self.after_write:
-            self._strike(fault, call)
 
     def _around_steering(self, action):
         self.steering.check(action)
@@ -246,40 +162,18 @@ class History:
     def _has_a_closed_node(self):
         return any(machine.cordon is CordonState.CLOSED for machine in self.rig.state.nodes.machines.values())
 
-    def _strike(self, fault, call):
-        if fault == "crash":
-            self.is_dead = True
-            raise CrashError
-        if fault == "outage":
-            self.is_cut_off = True
-            if _is_to_storage(call):
-                raise StorageError("no answer")
-        if fault == "stall":  # long enough to lose the lease to another instance
-            self.spend.blinded()
-            self._pass_time(20, stalled=True)
-            if self.with_scheduler:
-                self.world.step()
-            stalled_cycle = self.world.cycle
-            self._tick(self._new_app())
-            self.world.cycle = stalled_cycle
+    def stall(self):
+        """Long enough to lose the lease to another instance."""
+        self.spend.blinded()
+        self._pass_time(20, stalled=True)
+        if self.with_scheduler:
+            self.world.step()
+        stalled_cycle = self.world.cycle
+        self.tick(self.new_app(), CLUSTER)
+        self.world.cycle = stalled_cycle
 
-    def _tick(self, app):
-        tick = {"cluster": CLUSTER, "reason": "tick", "due": self.rig.now.isoformat()}
-        self._invoke(triggers.receive_cycle_message, app, json.dumps(tick))
-
-    def _invoke(self, function, app, text):
-        """As the host would. Says whether the message has been dealt with."""
-        inserted_at = [text.inserted_at] if isinstance(text, _JobMessage) else []
-        try:
-            with self.spend.watching() if function is triggers.receive_cycle_message else nullcontext():
-                function(app, text.encode(), *inserted_at)
-        except (CrashError, StorageError):
-            return False
-        finally:
-            if self.is_dead:
-                self.is_dead, self.app = False, self._new_app()
-            self.is_cut_off = False
-        return True
+    def watching_cycle(self, text):
+        return self.spend.watching()
 
     def _pass_time(self, seconds, *, stalled=False):
         """Stops at each change in AKS, so that the checks know exactly what ran and when."""
@@ -299,10 +193,10 @@ class History:
 
     def rename_groups(self, suffix):
         self.replacing.fresh_starts += 1
-        self.groups = {name + suffix: group for name, group in self._first_groups.items()}
+        self.groups = {name + suffix: group for name, group in self.scene.groups.items()}
         with self.calm():
-            self.rig.configure(self.groups, **self._settings)
-        self.app = self._new_app()
+            self.rig.configure(self.groups, **self.scene.settings)
+        self.app = self.new_app()
 
     def damage(self, container, name, share):
         """Cuts a blob to that share of its length, or with `None` deletes it, and starts a new process."""
@@ -326,7 +220,7 @@ class History:
             self.replacing.fresh_starts += 1
             self.steering.forget_moves()
             self.spend.goes_back_to_its_last_sample()
-        self.app = self._new_app()
+        self.app = self.new_app()
 
     def teach_an_hourly_schedule(self, jobs):
         """So many jobs come every hour, until it is time for `auto` to buy spare nodes for the next ones."""
@@ -349,25 +243,16 @@ class History:
         late, self.late_writes = self.late_writes, []
         was_calm = self.steers and self._is_calm()
         if seconds > 30:
-            late = _land(late)
+            late = land(late)
         self._pass_time(seconds)
         self.world.step()
         self.promises.begin_round()
-        handlers = {names.JOBS_QUEUE: intake.receive_job_message, names.CYCLES_QUEUE: triggers.receive_cycle_message}
         leases = rig.memory.calls["lease"]
-        for queue, function in handlers.items():
-            while (text := rig.memory.take(queue)) is not None:
-                # A message that is being handled is still in the queue, out of sight.
-                waiting = rig.memory.messages[queue]
-                heappush(waiting, in_hand := (_NEVER, 0, text))
-                is_done = self._invoke(function, self.app, text)
-                waiting.remove(in_hand)
-                heapify(waiting)
-                if not is_done:
-                    rig.memory.put(queue, text, rig.now + timedelta(seconds=10))
+        self.deliver_all(names.JOBS_QUEUE)
+        self.deliver_all(names.CYCLES_QUEUE)
         if on_the_timer or rig.memory.calls["lease"] == leases:
-            self._tick(self.app)
-        _land(late)
+            self.tick(self.app, CLUSTER)
+        land(late)
         self.world.step()
         if self.steers:
             self.steering.end_round(was_undisturbed=was_calm and self._is_calm())
@@ -399,7 +284,7 @@ class History:
             rig.aks.set_quota(quota, 10_000)
         rig.aks.set_subnet_room(rig.resource_id, 10_000)
         # Before the cordons are lifted: such a write may have been made up for them.
-        self.late_writes = _land(self.late_writes)
+        self.late_writes = land(self.late_writes)
         world.change_cordons(CordonState.FOREIGN, CordonState.OPEN)
         self._come_to_rest()
         if world.running_services():

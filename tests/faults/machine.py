@@ -1,18 +1,17 @@
-"""Random histories. A history's settings and steps follow from its number alone, so a failure can be run again.
+"""Random histories of one cluster. A failure can be run again by its number."""
 
-Hypothesis is not used here: it draws on the constants in the source, so any edit would change which histories run.
-"""
-
+from functools import partial
 from random import Random
 
 from scaling.sandbox.aks import ERROR_SHAPES, Quirks
 from scaling.simulation.traces.jobs import Means
-from tests.faults.steps import EITHER, STEPS, Faults
+from tests.faults.scripts import EITHER, draw_from, play
+from tests.faults.steps import STEPS, Faults
 
 _STEPS_A_HISTORY = 16
 # Without these rights some histories cannot end well, whatever Poolcast does.
 _GRANTED = ("abort_forbidden", "subnet_join_forbidden", "deployment_safeguards")
-_QUIRKS = {
+QUIRKS = {
     **{name: EITHER for name, kind in Quirks.__annotations__.items() if kind is bool and name not in _GRANTED},
     "if_match": ["bare", "quoted", "either"],
     "error_shape": ERROR_SHAPES,
@@ -71,11 +70,8 @@ def _kinds_of_replacing(settings):
 def script(number):
     """The settings of a history, and its steps with their arguments."""
     random = Random(number)
-
-    def draw(choices):
-        return {name: random.choice(choices[name]) for name in sorted(choices)}
-
-    settings = draw(_SETTINGS) | {"quirks": draw(_QUIRKS)}
+    draw = partial(draw_from, random)
+    settings = draw(_SETTINGS) | {"quirks": draw(QUIRKS)}
     # Two histories in five. This is not drawn, so that it has no bearing on the steps of the other three.
     settings["shared"] = number % 5 < 2
     # One in ten, half of them with shared nodes. Most have a scheduler, which most of their steps need.
@@ -116,16 +112,4 @@ def script(number):
 
 
 def run_history(number):
-    settings, steps = script(number)
-    done = [f"history {number}: {settings}"]
-    try:
-        faults = Faults(**settings)
-        for name, arguments in steps:
-            done.append(f"  {name} {arguments}")
-            getattr(faults, name)(**arguments)
-        done.append("  the faults stop")
-        faults.history.wind_down()
-    except Exception as error:
-        error.add_note("\n".join(done))
-        raise
-    return faults.history
+    return play(f"history {number}", Faults, *script(number))

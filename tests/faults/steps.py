@@ -11,9 +11,9 @@ from tests.builders import A100, D8, T4
 from tests.faults.history import History
 from tests.faults.promises import SMALL_CPUS
 from tests.faults.replacing import TEMPLATES
+from tests.faults.scripts import EITHER, Steps, one_of, some
 from tests.rig import CLUSTER
 
-EITHER = (False, True)
 _WAITS = (2, 15, 65, 200, 330, 1300)
 _PICK = range(8)
 _BLOBS = [
@@ -24,25 +24,8 @@ _BLOBS = [
 _NOT_NEEDED_TO_SCALE = (names.RUNS_TABLE, names.SAMPLES_TABLE, names.ATTEMPTS_TABLE, names.SNAPSHOTS_CONTAINER)
 _ROUNDS_TO_CATCH_UP = 5
 _PLACEMENTS = (ActionKind.HOLD, ActionKind.ADMIT, ActionKind.MOVE)
-# By a step's name, the values that each of its arguments can take.
-STEPS = {}
-
-
-def step(**choices):
-    def register(method):
-        STEPS[method.__name__] = choices
-        return method
-
-    return register
-
-
-def _some(values):
-    """Sequences of one to three, each length as likely as the others."""
-    return [each[:length] for length in (1, 2, 3) for each in product(values, repeat=3)]
-
-
-def _one_of(items, pick):
-    return [items[pick % len(items)]] if items else []
+STEPS = Steps()
+step = STEPS.step
 
 
 class Faults:
@@ -66,7 +49,7 @@ class Faults:
     def our_pools(self):
         return [name for name in self.aks.pool_properties(CLUSTER) if name not in ("system", "theirs", "other")]
 
-    @step(waits=_some(_WAITS))
+    @step(waits=some(_WAITS))
     def time_passes(self, waits):
         for wait in waits:
             self.history.advance(wait)
@@ -83,7 +66,7 @@ class Faults:
             self.world.submit(nodes, minutes)
         self.history.advance(wait)
 
-    @step(cpus=_some(SMALL_CPUS), minutes=_some([1, 5, 12]), gang=[False, False, True], wait=_WAITS)
+    @step(cpus=some(SMALL_CPUS), minutes=some([1, 5, 12]), gang=[False, False, True], wait=_WAITS)
     def small_jobs_come(self, cpus, minutes, gang, wait):
         """Their run times differ, so one leaves a node while another is still on it."""
         for each, runtime in zip(cpus, cycle(minutes)):
@@ -92,7 +75,7 @@ class Faults:
             self.world.submit_small(cpus[0], minutes[-1], nodes=2)
         self.history.advance(wait)
 
-    @step(cpus=_some(SMALL_CPUS), pinned=_some([False, False, True]), beside_jobs=EITHER, wait=_WAITS)
+    @step(cpus=some(SMALL_CPUS), pinned=some([False, False, True]), beside_jobs=EITHER, wait=_WAITS)
     def services_come(self, cpus, pinned, beside_jobs, wait):
         """Jobs that come between them spread them over more nodes than they need."""
         for each, is_pinned in zip(cpus, cycle(pinned)):
@@ -103,7 +86,7 @@ class Faults:
 
     @step(pick=_PICK, wait=_WAITS)
     def a_service_is_deleted(self, pick, wait):
-        for run in _one_of(self.world.running_services(), pick):
+        for run in one_of(self.world.running_services(), pick):
             self.world.delete_service(run)
         self.history.advance(wait)
 
@@ -114,19 +97,19 @@ class Faults:
 
     @step(pick=_PICK, fault=["has the condition XIDErrors", "has 0 of its GPUs"], wait=_WAITS)
     def a_node_breaks(self, pick, fault, wait):
-        for node in _one_of(self.world.our_nodes(), pick):
+        for node in one_of(self.world.our_nodes(), pick):
             self.world.break_node(node, fault)
         self.history.advance(wait)
 
     @step(pick=_PICK, wait=_WAITS)
     def a_node_is_mended(self, pick, wait):
-        for node in _one_of([node for node in self.world.our_nodes() if node.fault], pick):
+        for node in one_of([node for node in self.world.our_nodes() if node.fault], pick):
             self.world.scheduler.set_fault(node, None)
         self.history.advance(wait)
 
-    @step(pick=_PICK, waits=_some([15, 65, 175]))
+    @step(pick=_PICK, waits=some([15, 65, 175]))
     def a_condition_flaps(self, pick, waits):
-        for node in _one_of(self.world.our_nodes(), pick):
+        for node in one_of(self.world.our_nodes(), pick):
             for wait in waits:
                 self.world.break_node(node, "has the condition KubeletProblem")
                 self.history.advance(wait)
@@ -150,17 +133,17 @@ class Faults:
             history.replacing.change_templates(how)
         history.advance(wait)
 
-    @step(pinned=[False, False, False, True], waits=_some(_WAITS))
+    @step(pinned=[False, False, False, True], waits=some(_WAITS))
     def a_service_is_left_alone_on_a_large_node(self, pinned, waits):
         self.world.submit_large(5)
         self.time_passes((2, 175, 65))
         self.history.deploy_service(2, pinned=pinned)
         self.time_passes(waits)
 
-    @step(pick=_PICK, delays=_some([0, 20, 400]), wait=_WAITS)
+    @step(pick=_PICK, delays=some([0, 20, 400]), wait=_WAITS)
     def messages_repeat_and_overtake(self, pick, delays, wait):
         self.history.delays = cycle(delays)
-        for text in _one_of(self.history.sent[::-1], pick):
+        for text in one_of(self.history.sent[::-1], pick):
             self.history.resend(text)
         self.history.advance(wait)
 
@@ -174,7 +157,7 @@ class Faults:
         self.history.races = "cordon" if self.history.with_scheduler else None
         self.time_passes((330, 65, 15))
 
-    @step(broken=_some(_NOT_NEEDED_TO_SCALE), jobs=range(3), waits=_some(_WAITS))
+    @step(broken=some(_NOT_NEEDED_TO_SCALE), jobs=range(3), waits=some(_WAITS))
     def records_cannot_be_stored_for_a_while(self, broken, jobs, waits):
         self.rig.memory.broken = set(broken)
         for _ in range(jobs):
@@ -216,14 +199,14 @@ class Faults:
         for wait in (6, 15):
             history.advance(wait)
 
-    @step(size=[A100, T4], zones=_some("123"), room=range(3))
+    @step(size=[A100, T4], zones=some("123"), room=range(3))
     def zones_fill(self, size, zones, room):
         for zone in zones:
             self.aks.set_capacity(size, zone, room)
             if self.history.shared:
                 self.aks.set_capacity(D8, zone, room)
 
-    @step(nodes=[1, 1, 1, 2], copies=[1, 1, 2], minutes=[45, 150], waits=_some(_WAITS))
+    @step(nodes=[1, 1, 1, 2], copies=[1, 1, 2], minutes=[45, 150], waits=some(_WAITS))
     def long_jobs_come_while_spot_is_out(self, nodes, copies, minutes, waits):
         self._set_spot_capacity(0)
         for _ in range(copies):
@@ -265,7 +248,7 @@ class Faults:
 
     @step(pick=_PICK, how=["hang", "fail", "keep machine", "never join"], wait=_WAITS)
     def an_operation_goes_wrong(self, pick, how, wait):
-        for pool in _one_of(self.our_pools(), pick):
+        for pool in one_of(self.our_pools(), pick):
             if how == "hang":
                 self.aks.hang_next_operation(CLUSTER, pool, timedelta(minutes=40))
             elif how == "fail":
@@ -281,9 +264,9 @@ class Faults:
         if self.history.late_writes or self.rig.now < self.history.stale_until:
             return
         if how == "evict":
-            for machine in _one_of([m for m in self.rig.machines() if m.priority == "spot" and m.usable], pick):
+            for machine in one_of([m for m in self.rig.machines() if m.priority == "spot" and m.usable], pick):
                 self.aks.evict(CLUSTER, machine.name)
-        for pool in _one_of(self.our_pools(), pick):
+        for pool in one_of(self.our_pools(), pick):
             count = max(self.aks.pool_properties(CLUSTER)[pool]["count"], len(self.rig.machines(pool)))
             self.history.touched |= {pool} if how != "evict" else set()
             if how == "grow":
@@ -300,7 +283,7 @@ class Faults:
             return
         self.world.is_down = how == "down"
         open_nodes = [name for name in self.rig.usable() if self.world.cordon_of(name) is CordonState.OPEN]
-        for name in _one_of(open_nodes, pick) if how == "cordon" else ():
+        for name in one_of(open_nodes, pick) if how == "cordon" else ():
             self.world.cordon_by_hand(name)
         self.history.advance(wait)
 
@@ -314,7 +297,7 @@ class Faults:
         self.history.rename_groups(suffix)
         self.history.advance(wait)
 
-    @step(hours=[1, 1, 72, -3], waits=_some([2, 15, 65]), jobs=range(3))
+    @step(hours=[1, 1, 72, -3], waits=some([2, 15, 65]), jobs=range(3))
     def the_clock_is_wrong_for_a_while(self, hours, waits, jobs):
         """One job may come just before it, and another during it."""
         history = self.history
@@ -335,7 +318,7 @@ class Faults:
         live = {job.job_id for job in self.world.live}
         self.history.advance(2)
         ended = [run for run in self.world.ended[::-1] if run.id not in live]
-        for run in () if self.history.with_scheduler else _one_of(ended, pick):
+        for run in () if self.history.with_scheduler else one_of(ended, pick):
             self.world.submit_again(run.id, minutes)
         self.history.advance(wait)
 
