@@ -36,6 +36,8 @@ class _Bucket:
     keys: dict[str, list[str]] = field(default_factory=dict)
 
 
+# Most buckets of a small log have never been written, and share this one.
+_UNUSED = _Bucket(None)
 # What a process keeps of a cluster's live jobs between cycles.
 JobCache = dict[str, _Bucket]
 
@@ -84,8 +86,9 @@ class JobLog:
         versions = {stored["RowKey"] + column[1:]: stored[column] for stored in rows for column in _columns(stored)}
         cache = self._cache
         stale = {name for name in _BUCKETS if afresh or name not in cache or cache[name].version != versions.get(name)}
-        cache.update(self._read_buckets(stale, versions))
-        buckets = [cache[name] for name in _BUCKETS]
+        if stale:
+            cache.update(self._read_buckets(stale, versions))
+        buckets = [cache[name] for name in _BUCKETS if cache[name].files]
         self._keys = _keys_in(buckets)
         return [file for bucket in buckets for file in bucket.files]
 
@@ -148,7 +151,8 @@ class JobLog:
         for run in [list(run) for wanted, run in groupby(_BUCKETS, lambda name: name in names) if wanted]:
             for stored in map(checked, self._tables.scan(JOBS_TABLE, self._live, run[0], f"{run[-1]}~")):
                 by_job[stored["job_id"]].append(stored)
-        buckets = {name: _Bucket(versions.get(name)) for name in names}
+        used = (versions.keys() & names) | {rows[0]["RowKey"][:2] for rows in by_job.values()}
+        buckets = dict.fromkeys(names, _UNUSED) | {name: _Bucket(versions.get(name)) for name in used}
         for job_id, rows in by_job.items():
             bucket = buckets[rows[0]["RowKey"][:2]]
             bucket.files.append(_job_file(job_id, rows))
