@@ -39,7 +39,7 @@ class _StoredJobs:
         self.log.drop(upkeep.to_drop)
         self.log.forget(list(upkeep.to_forget))
         # These go last: a job whose messages had outlasted its `start` would be taken for held.
-        self.answers.forget(key for keys in upkeep.to_forget.values() for key in keys)
+        self.answers.forget(set(upkeep.dropped_keys).union(*upkeep.to_forget.values()))
 
 
 class AnnouncedJobs:

@@ -19,7 +19,7 @@ from scaling.workloads.queue.messages import Message
 from scaling.workloads.queue.reading import SOURCE_NAME, Reading
 from scaling.workloads.queue.shapes import Shapes
 from scaling.workloads.queue.standing import Standings, StoredAnswer
-from scaling.workloads.queue.upkeep import Upkeep, with_their_keys
+from scaling.workloads.queue.upkeep import Upkeep, keys_only_in, with_their_keys
 from scaling.workloads.queue.whereabouts import Share
 from scaling.workloads.source import Report, SourceError, SourceMemory
 
@@ -174,4 +174,9 @@ def _upkeep_after(reading: Reading, stories: Sequence[Story], share: Share | Non
     to_close, to_forget = reading.to_close, reading.to_forget
     if share:
         to_close, to_forget = share.closable(to_close), list(filter(share.may_forget, to_forget))
-    return Upkeep(to_close=to_close, to_drop=reading.to_drop, to_forget=with_their_keys(to_forget, stories))
+    return Upkeep(
+        to_close=to_close,
+        to_drop=reading.to_drop,
+        dropped_keys=keys_only_in(reading.to_drop, stories),
+        to_forget=with_their_keys(to_forget, stories),
+    )

@@ -15,6 +15,8 @@ class Upkeep:
     to_close: Mapping[str, Closure] = field(default_factory=dict)
     # Single rows of jobs that are still needed.
     to_drop: Mapping[str, list[HeardMessage]] = field(default_factory=dict)
+    # The reply keys that only those rows have, as an earlier attempt's do. Their answers go with them.
+    dropped_keys: Collection[str] = ()
     # The jobs whose rows can all go, each with the reply keys of the answers that go with them.
     to_forget: Mapping[str, set[str]] = field(default_factory=dict)
 
@@ -37,3 +39,13 @@ def with_their_keys(job_ids: Iterable[str], stories: Iterable[Story]) -> dict[st
     for story in stories:
         keys_by_job.get(story.job_id, needed).update(story.all_reply_keys)
     return {job_id: keys - needed for job_id, keys in keys_by_job.items()}
+
+
+def keys_only_in(to_drop: Mapping[str, list[HeardMessage]], stories: Iterable[Story]) -> set[str]:
+    """For `Upkeep.dropped_keys`."""
+    rows = {heard.key for of_job in to_drop.values() for heard in of_job}
+    if not rows:
+        return set()
+    keyed = [(entry.message.reply_key, entry.heard.key) for story in stories for entry in story.entries]
+    kept = {key for key, row in keyed if row not in rows}
+    return {key for key, _ in keyed if key and key not in kept}
