@@ -9,5 +9,6 @@ A fleet is a layer above the controller. No party ever waits for another: they m
   job before it lets it start. It *returns* a held job that would now cost less elsewhere, instead of buying for it.
 
 Both choose by `choice.py`. An assignment changes only by compare-and-swap, and a claimed job is freed only by its own
-cluster, which has seen it held again. So a job runs once, wherever a process dies.
+cluster, which has seen it held again, or by an inbox that can withdraw it for certain. So a job runs once, wherever a
+process dies.
 """

@@ -104,7 +104,8 @@ class _Step:
         if job.started_in:
             self._record_start(inbox, job, job.started_in, terms)
             return False
-        if assignment and assignment.custody is Custody.GIVEN and (why := self._why_not_in(assignment.cluster, terms)):
+        why = assignment and self._why_not_in(assignment.cluster, terms)
+        if assignment and why and self._can_take_back(inbox, job, assignment):
             assignment = self._store(returned(assignment, why, self._now))
             if assignment is None:
                 return False
@@ -115,6 +116,17 @@ class _Step:
         if assignment and job.sent_to != assignment.cluster:
             self._send(inbox, job, assignment)
         return False
+
+    def _can_take_back(self, inbox: Inbox, job: FleetJob, assignment: Assignment) -> bool:
+        """A claim may be an earlier attempt's, which a cluster that is out would never give up."""
+        if assignment.custody is not Custody.CLAIMED:
+            return assignment.custody is Custody.GIVEN
+        if not job.is_fenced:
+            return False
+        try:
+            return inbox.withdraw(job, self._now, self._ports.confirm_lease)
+        except SourceError:
+            return False
 
     def _record_start(self, inbox: Inbox, job: FleetJob, cluster: str, terms: Terms) -> None:
         """A job can start unclaimed, as after `poolcast release`. Where it really is wins over its row."""
@@ -146,12 +158,16 @@ class _Step:
             self._result.has_more = True
             return None
         self._writes_left -= 1
-        if job.sent_to not in (None, choice.cluster):
+        was_in = job.sent_to
+        if was_in is None and job.is_fenced and candidate.assignment:
+            # A restarted submitter's new key has no answer yet, while its old one may still name the cluster.
+            was_in = candidate.assignment.cluster
+        if was_in not in (None, choice.cluster):
             try:
                 if not inbox.withdraw(job, self._now, self._ports.confirm_lease):
-                    return f"it is being withdrawn from {job.sent_to}"
+                    return f"it is being withdrawn from {was_in}"
             except SourceError as error:
-                return f"it could not be withdrawn from {job.sent_to}: {error}"
+                return f"it could not be withdrawn from {was_in}: {error}"
         assignment = self._given(inbox, job, candidate.terms, choice.cluster, choice.reason)
         assignment = replace(assignment, appraisal=choice.appraisal)
         if job.starts_unaided:

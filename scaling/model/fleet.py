@@ -39,12 +39,14 @@ class FleetJob:
     stays_because: str | None = None
     # Once sent, it may start without a word from the cluster's cycle, as a copy does that meets no admission check.
     starts_unaided: bool = False
+    # Its inbox lets only one of a start and a withdrawal succeed, so it can be withdrawn even while it is claimed.
+    is_fenced: bool = False
 
 
 class Custody(StrEnum):
     # The cluster buys for it. It has not started, and cannot until the cluster has claimed it.
     GIVEN = "given"
-    # It may be running in the cluster, so nobody but that cluster can free it.
+    # It may be running in the cluster, so nobody but that cluster can free it, unless it `is_fenced`.
     CLAIMED = "claimed"
     # The cluster buys nothing more for it, and will not start it. The fleet step gives it anew.
     RETURNED = "returned"

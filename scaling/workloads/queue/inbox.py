@@ -81,7 +81,7 @@ class QueueInbox:
             raise SourceError("its answer has changed since it was read")
 
     def withdraw(self, job: FleetJob, now: datetime, still_ours: Callable[[], None]) -> bool:
-        reason = f"taken back from {job.sent_to}, for another cluster"
+        reason = f"taken back from {job.sent_to or 'its cluster'}, for another cluster"
         return self._answering.hand_over(self._live[job.key], None, reason, now, still_ours)
 
     def tell(self, unplaced: Mapping[str, str], now: datetime, still_ours: Callable[[], None]) -> None:
@@ -133,5 +133,6 @@ class QueueInbox:
             started_in=started_in,
             last_ran_in=last_ran_in,
             stays_because=stays_because,
+            is_fenced=True,
             checkpoint_follows=submission.checkpoint_follows if submission else None,
         )

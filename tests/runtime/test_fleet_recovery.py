@@ -1,0 +1,50 @@
+"""What a fleet's fault histories have found, each at its smallest."""
+
+from scaling.fleet.assignments import LONGEST_SILENCE
+from scaling.model.fleet import Custody
+from scaling.workloads.queue.inbox import QueueInbox
+from tests.fleet_rig import FLEET
+from tests.workloads.queue.fleets import report, running_in, two_clusters
+from tests.workloads.queue.submitters import request
+
+
+def step_without_east(rig):
+    rig.clock.skip_to(rig.now + 2 * LONGEST_SILENCE)
+    rig.at("west").cycle()
+    rig.step()
+
+
+def test_an_evicted_job_leaves_a_silent_cluster_that_has_claimed_it():
+    rig = two_clusters()
+    ticket = running_in(rig, "east", checkpoint_follows=True)
+    step_without_east(rig)
+    assert (rig.assignment("a").cluster, rig.assignment("a").custody) == ("east", Custody.CLAIMED)
+    ticket = ticket.resubmit(evicted=True)
+    step_without_east(rig)
+    ticket.refresh()
+    assert (rig.assignment("a").cluster, ticket.answer.cluster) == ("west", "west")
+
+
+def test_a_restarted_submitters_old_hold_is_ended_before_the_row_names_another_cluster(monkeypatch):
+    rig = two_clusters()
+    old = request(rig, "a", fleet=FLEET, gpus=1)
+    rig.step()
+    rig.skip(seconds=5)
+    request(rig, "a", fleet=FLEET, gpus=1)
+    monkeypatch.setattr(QueueInbox, "send", lambda *_: None)  # as if the step had died there
+    step_without_east(rig)
+    old.refresh()
+    assert (rig.assignment("a").cluster, old.answer.verdict) == ("west", "refused")
+
+
+def test_the_answers_to_a_jobs_earlier_attempts_go_with_their_messages():
+    rig = two_clusters()
+    first = running_in(rig, "east")
+    first.resubmit(evicted=True)
+    rig.run(seconds=20)
+    rig.skip(minutes=11)
+    report(rig, "cancelled", fleet=FLEET)
+    for _ in range(4):
+        rig.run(seconds=1)
+        rig.skip(minutes=6)
+    assert not first.refresh()
