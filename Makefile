@@ -19,6 +19,7 @@ lint: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.faults.soak 10000
+	$(BIN)/python -m tests.faults.soak 10000 --fleet
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks

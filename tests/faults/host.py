@@ -7,6 +7,7 @@ from heapq import heapify, heappush
 from itertools import cycle
 
 from scaling.aks.api import AksError
+from scaling.aks.failures import Failure
 from scaling.runtime import intake, triggers
 from scaling.runtime.app import App
 from scaling.sandbox.sandbox import NoIdentity
@@ -26,6 +27,10 @@ class _JobMessage(str):
     inserted_at: datetime
 
 
+class Retried(str):
+    """A cycle message whose function has failed on it before."""
+
+
 def _is_to_storage(call):
     return not call.startswith(("AKS", "scheduler"))
 
@@ -39,6 +44,9 @@ def land(writes):
 
 class Host:
     """A history says how the app reaches AKS (`connect_aks`), and what happens while a process hangs (`stall`)."""
+
+    # Whether a function is told that its message is a retry. Only a history with operators' commands needs that.
+    counts_deliveries = False
 
     def __init__(self, rig, *, dated):
         self.rig, self.dated = rig, dated
@@ -113,6 +121,13 @@ class Host:
         if fault == "stall":
             self.stall()
 
+    def write_now_or_late(self, write):
+        """A write to AKS."""
+        if self.delays_next_write:
+            self.delays_next_write, self.late_writes = False, [*self.late_writes, write]
+            raise AksError(None, Failure(code="NoReply"))
+        write()
+
     def watching_cycle(self, text):
         return nullcontext()
 
@@ -148,9 +163,10 @@ class Host:
                 intake.receive_job_message(app, text.encode(), getattr(text, "inserted_at", None))
             else:
                 with self.watching_cycle(text):
-                    triggers.receive_cycle_message(app, text.encode())
+                    triggers.receive_cycle_message(app, text.encode(), is_retry=isinstance(text, Retried))
             is_done = True
         waiting.remove(in_hand)
         heapify(waiting)
         if not is_done:
-            self.rig.memory.put(queue, text, self.rig.now + timedelta(seconds=10))
+            again = Retried(text) if queue == names.CYCLES_QUEUE and self.counts_deliveries else text
+            self.rig.memory.put(queue, again, self.rig.now + timedelta(seconds=10))

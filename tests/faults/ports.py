@@ -1,7 +1,6 @@
 """AKS and storage as a history has them: faults strike their calls, and the checks look on."""
 
 from scaling.aks.api import AksError
-from scaling.aks.failures import Failure
 from scaling.runtime.recovery import open_state
 from scaling.runtime.stored_state import state_blob
 from scaling.store import names
@@ -53,10 +52,10 @@ class FaultyAks(DirectAks):
                     path, body, wanted, lambda: history.plain._call(method, path, body, headers)
                 )
 
-            if method == "PUT" and history.delays_next_write:
-                history.delays_next_write, history.late_writes = False, [*history.late_writes, write]
-                raise AksError(None, Failure(code="NoReply"))
-            write()
+            if method == "PUT":
+                history.write_now_or_late(write)
+            else:
+                write()
             return None
 
 

@@ -28,7 +28,7 @@ _LOOK_AHEAD = timedelta(minutes=45)
 _FOR_REPLACEMENT = re.compile(r"is expected to cost \S+ on a new node of [^;]*spot")
 
 
-def _pool_of(path):
+def pool_of(path):
     return path.split("/agentPools/")[1].split("?")[0].split("/")[0]
 
 
@@ -69,10 +69,10 @@ class Promises:
 
     def check_that_the_intent_is_stored(self, path):
         """If the process died now, the next cycle would know nothing of a write whose intent it did not find."""
-        assert _pool_of(path) in self.rig.state.pools.operations, f"promise 3: no intent is stored for {path}"
+        assert pool_of(path) in self.rig.state.pools.operations, f"promise 3: no intent is stored for {path}"
 
     def before_write(self, method, path, body):
-        pool = _pool_of(path)
+        pool = pool_of(path)
         tag = (self.pools().get(pool) or body["properties"]).get("tags", {}).get(GROUP_TAG, "")
         assert pool == "solo" or tag.rstrip("0123456789") in SIZE_OF, f"promise 5: {method} {path}"
         rows = self.rig.memory.rows[names.DECISIONS_TABLE, CLUSTER].values()
@@ -87,17 +87,17 @@ class Promises:
         return [*self.known_open.values(), *self.world.submitted[self.submitted_before :]]
 
     def around_write(self, path, body, wanted_when_sent, write):
-        before = self.pools().get(_pool_of(path), {}).get("count", 0)
+        before = self.pools().get(pool_of(path), {}).get("count", 0)
         machines = {machine.name for machine in self.rig.machines() if machine.allocated and not machine.deleting}
         try:
             write()
         finally:
-            after = self.pools().get(_pool_of(path), {})
+            after = self.pools().get(pool_of(path), {})
             if body and "properties" in body:
                 left = {machine.name for machine in self.rig.machines() if not machine.deleting}
                 assert machines <= left, f"promise 1: a count deleted {machines - left}, of AKS's choosing"
                 if after.get("count", 0) > before:
-                    self._check_purchase(_pool_of(path), wanted_when_sent)
+                    self._check_purchase(pool_of(path), wanted_when_sent)
 
     def _check_purchase(self, grown, wanted_when_sent):
         ours = {name: pool for name, pool in self.pools().items() if pool["vmSize"] in GROUP_OF}

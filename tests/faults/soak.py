@@ -1,16 +1,17 @@
-"""`python -m tests.faults.soak HISTORIES [FIRST [PROCESSES]]`: many more histories than the test suite runs.
+"""Many more histories than the test suite runs. A failure names its history's number, by which it can be run again."""
 
-A failure names its history's number, and `soak 1 NUMBER` runs that one again.
-"""
-
+import argparse
 import gc
 import logging
 import sys
 import time
 import traceback
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.faults.machine import run_history
+from tests.faults import machine
+from tests.faults.fleet import machine as fleet_machine
 
 _REPORT_EVERY = 250
 
@@ -22,27 +23,46 @@ def _prepare():
     gc.set_threshold(50_000)
 
 
-def _failure(number):
+def _run(is_fleet, number):
+    """Its failure if any, what happened in it, and its CPU-seconds."""
+    began, failure, seen = time.process_time(), None, Counter()
     try:
-        run_history(number)
+        if is_fleet:
+            seen = fleet_machine.run_history(number).seen
+        else:
+            machine.run_history(number)
     except Exception:  # noqa: BLE001
-        return traceback.format_exc(limit=-2)
-    return None
+        failure = traceback.format_exc(limit=-2)
+    return failure, seen, time.process_time() - began
 
 
-def main(total, first=0, processes=None):
+def main(total, first, processes, is_fleet):
     """Goes on after a failure, whose steps it prints, so that one run shows every kind."""
-    began, failures = time.monotonic(), 0
+    began, failed, cpu_s = time.monotonic(), [], 0
+    times, histories = Counter(), Counter()
     with ProcessPoolExecutor(processes, initializer=_prepare) as workers:
-        for done, failure in enumerate(workers.map(_failure, range(first, first + total), chunksize=10), 1):
+        results = workers.map(partial(_run, is_fleet), range(first, first + total), chunksize=10)
+        for done, (failure, seen, took_s) in enumerate(results, 1):
+            cpu_s += took_s
+            times += seen
+            histories.update((+seen).keys())
             if failure:
-                failures += 1
-                print(failure)
+                failed.append(first + done - 1)
+                print(failure, flush=True)
             if done % _REPORT_EVERY == 0 or done == total:
-                took = time.monotonic() - began
-                print(f"{done - failures} histories clean and {failures} failed after {took:.0f} s", flush=True)
-    return 1 if failures else 0
+                took = f"{time.monotonic() - began:.0f} s, at {cpu_s / done:.2f} CPU-seconds each"
+                print(f"{done - len(failed)} histories clean and {len(failed)} failed after {took}", flush=True)
+    for what in sorted(times):
+        print(f"{what}: {times[what]} in {histories[what]} histories")
+    if failed:
+        print("failed:", *failed)
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parser = argparse.ArgumentParser(prog="python -m tests.faults.soak", description=__doc__)
+    parser.add_argument("total", type=int, help="how many histories")
+    parser.add_argument("first", type=int, nargs="?", default=0, help="the number of the first")
+    parser.add_argument("processes", type=int, nargs="?", help="one for each core, if left out")
+    parser.add_argument("--fleet", dest="is_fleet", action="store_true", help="of a fleet, rather than of one cluster")
+    sys.exit(main(**vars(parser.parse_args())))
