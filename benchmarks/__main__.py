@@ -19,12 +19,11 @@ from benchmarks import (
     running_cost,
     sensitivity,
 )
-from benchmarks.runs import FLEXIBLE, SHARED, TRACES
+from benchmarks.runs import PLACEMENT_WORLDS, TRACES, recorded_traces
 
 
 def _forecast_error() -> None:
-    # The flexible traces have the same jobs as others.
-    traces = sorted(path for path in (SHARED / "data" / "traces").glob("*.csv") if path.stem not in FLEXIBLE)
+    traces = recorded_traces()
     if traces:
         forecast_error.main(traces)
     else:
@@ -38,6 +37,7 @@ def _alone(module: str) -> None:
 
 REPLAYS: Mapping[str, Callable[[Sequence[str]], None]] = {
     "recorded": cost_and_wait.recorded,
+    "untuned": cost_and_wait.untuned,
     "outages": cost_and_wait.outages,
     "placement": placement.main,
     "references": cost_and_wait.references,
@@ -46,6 +46,11 @@ REPLAYS: Mapping[str, Callable[[Sequence[str]], None]] = {
     "placement-noise": sensitivity.placement_noise,
     "ingredients": sensitivity.ingredients,
     "wait-worth": sensitivity.wait_worth,
+}
+# Those of them that `--worlds` applies to.
+IN_WORLDS: Mapping[str, Callable[[Sequence[str], Sequence[str]], None]] = {
+    "placement": placement.main,
+    "placement-noise": sensitivity.placement_noise,
 }
 OTHERS: Mapping[str, Callable[[], object]] = {
     "decision": decision_speed.main,
@@ -78,12 +83,21 @@ def main() -> None:
         metavar="TRACE",
         help=f"replay only some of {', '.join(TRACES)}",
     )
+    parser.add_argument(
+        "--worlds",
+        nargs="+",
+        choices=PLACEMENT_WORLDS,
+        metavar="WORLD",
+        help=f"some of {', '.join(PLACEMENT_WORLDS)} (default: all for placement, the first for placement-noise)",
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.tables if name not in tables]:
         parser.error(f"there is no table {unknown[0]}; the choices are {', '.join(tables)}")
     for name in arguments.tables or tables:
         print(f"\n## {name}\n", flush=True)
-        if name in REPLAYS:
+        if arguments.worlds and name in IN_WORLDS:
+            IN_WORLDS[name](arguments.traces, list(dict.fromkeys(arguments.worlds)))
+        elif name in REPLAYS:
             REPLAYS[name](arguments.traces)
         else:
             OTHERS[name]()

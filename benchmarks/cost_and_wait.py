@@ -8,6 +8,7 @@ from benchmarks.runs import (
     OUTAGE_WORLDS,
     RECORDED,
     TRACES,
+    UNTUNED,
     Reference,
     Run,
     Score,
@@ -70,7 +71,16 @@ def _against_the_real_program(scores: Sequence[Score]) -> None:
 
 
 def recorded(traces: Sequence[str] = TRACES) -> None:
-    if not (names := chosen(RECORDED, traces)):
+    _where_nothing_runs_out(chosen(RECORDED, traces))
+
+
+def untuned(traces: Sequence[str] = TRACES) -> None:
+    """The same on traces that no setting was chosen by, to show how much of the gain carries over."""
+    _where_nothing_runs_out(chosen(UNTUNED, traces))
+
+
+def _where_nothing_runs_out(names: Sequence[str]) -> None:
+    if not names:
         return
     scores = scores_of(map(Run, names))
     _against_the_model(scores)

@@ -14,6 +14,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import fmean, median
 
+from benchmarks.runs import recorded_traces
 from scaling.forecast.averages import Averages, Averaging
 from scaling.forecast.learner import Learner
 from scaling.forecast.runtimes import RunTimes
@@ -21,7 +22,6 @@ from scaling.model.jobs import Ending, Job, JobRun, Shape
 from scaling.model.resources import MIB, Resources
 from scaling.simulation.traces import TraceJob, read_trace
 
-TRACES = Path(__file__).parents[2] / "shared" / "data" / "traces"
 START = datetime(2026, 1, 5, tzinfo=UTC)
 BY_NAME = Averaging(mode="sequence", recall_days=14)
 
@@ -101,4 +101,4 @@ def main(paths: Sequence[Path]) -> None:
 
 
 if __name__ == "__main__":
-    main([Path(argument) for argument in sys.argv[1:]] or sorted(TRACES.glob("*.csv")))
+    main([Path(argument) for argument in sys.argv[1:]] or recorded_traces())

@@ -30,18 +30,20 @@ SHARED = Path(__file__).parents[2] / "shared"
 RECORDED = ("philly", "itp08", "thetagpu", "surf", "rnaseq", "mag", "itp05", "julia-ci", "mira")
 # Recorded traces whose jobs say how long they may wait, and whether they may be moved.
 FLEXIBLE = ("thetagpu-flexible", "itp05-flexible", "itp08-flexible")
-TRACES = (*RECORDED, *FLEXIBLE, *GENERATORS)
+# Recorded traces that nothing is ever tuned on. Only the table `untuned` reads them.
+UNTUNED = ("itp01", "itp06", "itp09", "eager", "methylseq")
+TRACES = (*RECORDED, *FLEXIBLE, *UNTUNED, *GENERATORS)
 _IDLE_TIMES = (0, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600)
 _GPU_TRACES, _CPU_TRACES = ("thetagpu", "itp05", "itp08"), ("mag", "julia-ci", "mira")
 OUTAGE_WORLDS = {"gpu-scarce": _GPU_TRACES, "gpu-spot": _GPU_TRACES, "cpu-spot": _CPU_TRACES}
-PLACEMENT_WORLD = "one-region"
+PLACEMENT_WORLDS = ("one-region", "three-regions", "three-regions-scarce")
 # A shift moves the submit times against the 10 s cycle, and the outages against the jobs.
 _SUBMIT_SHIFT_S, _OUTAGE_SHIFT_S = 3, 11 * 86400
 
 
 class Run(NamedTuple):
     trace: str
-    # One of `OUTAGE_WORLDS`, or `PLACEMENT_WORLD`; left out, nothing runs out.
+    # One of `OUTAGE_WORLDS`, or of `PLACEMENT_WORLDS`; left out, nothing runs out.
     world: str = ""
     # How many of the trace's jobs, from the first.
     jobs: int | None = None
@@ -86,6 +88,12 @@ class Score:
     @property
     def trace(self) -> str:
         return self.run.trace
+
+
+def recorded_traces() -> list[Path]:
+    """The files of `RECORDED` that are at hand."""
+    paths = (SHARED / "data" / "traces" / f"{name}.csv" for name in sorted(RECORDED))
+    return [path for path in paths if path.exists()]
 
 
 def world_file(jobs: Sequence[TraceJob], world: str = "") -> Path:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.runs import FLEXIBLE, OUTAGE_WORLDS, PLACEMENT_WORLD, RECORDED, TRACES, Run, Variant, chosen, replay
+from benchmarks.runs import FLEXIBLE, OUTAGE_WORLDS, PLACEMENT_WORLDS, RECORDED, TRACES, Run, Variant, chosen, replay
 from benchmarks.tables import change, print_heading, print_row
 from scaling.model.tuning import Part
 from scaling.simulation.setting import AKS_DEFAULT, AKS_SPOT, FAILOVER
@@ -84,14 +84,18 @@ def noise(traces: Sequence[str] = TRACES) -> None:
             print_row("**geometric mean**", *_with_noise(_mean_by_shift(alike.values())))
 
 
-def placement_noise(traces: Sequence[str] = TRACES) -> None:
-    if not (runs := [Run(name, PLACEMENT_WORLD) for name in chosen(FLEXIBLE, traces)]):
+def placement_noise(traces: Sequence[str] = TRACES, worlds: Sequence[str] = PLACEMENT_WORLDS[:1]) -> None:
+    names = chosen(FLEXIBLE, traces)
+    runs = [Run(name, world) for world in worlds for name in names]
+    if not runs:
         return
     ratios = _ratios([_Comparison(run, Variant(), Variant(FAILOVER)) for run in runs])
     print_heading("run", "bill against failover's", "mean wait")
-    for comparison, ratio in ratios.items():
-        print_row(str(comparison.run), *_with_noise(ratio))
-    print_row("**geometric mean**", *_with_noise(_mean_by_shift(ratios.values())))
+    for world in worlds:
+        alike = {each.run: ratio for each, ratio in ratios.items() if each.run.world == world}
+        for run, ratio in alike.items():
+            print_row(str(run), *_with_noise(ratio))
+        print_row("**geometric mean**", *_with_noise(_mean_by_shift(alike.values())))
 
 
 def ingredients(traces: Sequence[str] = TRACES) -> None:
