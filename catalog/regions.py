@@ -27,6 +27,13 @@ def regional_offers(region: str) -> Mapping[str, RegionalOffer]:
     return _offers_by_region().get(region, {})
 
 
+def is_known_not_to_sell(region: str, size: str) -> bool:
+    """Whether the table covers both the region and the size, and has no such offer."""
+    by_region = _offers_by_region()
+    is_covered = region in by_region and any(size in offers for offers in by_region.values())
+    return is_covered and size not in by_region[region]
+
+
 @cache
 def _offers_by_region() -> Mapping[str, Mapping[str, RegionalOffer]]:
     offers: dict[str, dict[str, RegionalOffer]] = {}

@@ -9,9 +9,11 @@ from scaling.config.configuration import Configuration
 from scaling.config.groups import Group
 from scaling.planner.wording import counted
 from scaling.reports.phrases import listed, with_caveat
+from scaling.reports.savings.regions import caveat_of, other_clusters
 from scaling.reports.savings.wording import Findings, Table
 from scaling.simulation.replay import ReplayOutcome
 from scaling.simulation.saving import (
+    REGIONS,
     SPOT,
     WAITING,
     Levers,
@@ -36,12 +38,15 @@ def compare_trace(
     given = levers_of(jobs) | ({SPOT} if setting.world.has_spot else set())
     if _default_waits(setting):
         given |= {WAITING}
+    # A saving is on the same pools, so other regions are never part of it.
+    supposed = Levers({REGIONS} if setting.home_alone else ())
 
     def replay(policy: str, levers: Levers) -> ReplayOutcome:
         # The references take no notice of what a job allows, and their names say whether they use spot.
-        if policy in outcomes and (levers == given or policy == autoscaler_with(levers)):
+        if policy in outcomes and (levers == given | supposed or policy == autoscaler_with(levers)):
             return outcomes[policy]
-        allowed = setting if WAITING in levers else _without_default_waits(setting)
+        place = setting if REGIONS in levers else setting.home_alone or setting
+        allowed = place if WAITING in levers else _without_default_waits(place)
         return run(run_name(policy, levers), policy, with_only(jobs, levers), allowed)
 
     policy = next(iter(outcomes))
@@ -49,29 +54,37 @@ def compare_trace(
     return Findings(
         scope=f"{counted(len(jobs), 'job')} of {origin}, replayed in a simulated cluster. Every figure is simulated.",
         span_s=max(job.submit_s + job.runtime_s for job in jobs) - min(job.submit_s for job in jobs),
-        comparison=compare(replay, policy, given=given),
+        comparison=compare(replay, policy, given=given, supposed=supposed),
+        other_clusters=other_clusters(setting) if supposed else "",
         allowed=_allowed(setting, jobs),
         others={name: with_whole_waits(outcomes[name]) for name in outcomes if name not in compared},
-        price_caveat=setting.price_caveat,
+        price_caveat=caveat_of(setting),
         notes=_assumptions(setting, jobs),
     )
 
 
 def on_the_sizes_used(configuration: Configuration, name: str, jobs: Sequence[TraceJob]) -> Configuration:
-    """The cluster's groups with only the sizes that its jobs ran on. The cluster autoscaler has no pool of another."""
-    cluster, used = configuration.clusters[name], {job.ran_on.lower() for job in jobs}
+    """The cluster's groups with only the sizes that its jobs ran on. The cluster autoscaler has no pool of another.
+
+    So are those of the rest of its fleet, or the gain of a better size would pass for that of another region.
+    """
+    used = {job.ran_on.lower() for job in jobs}
     if "" in used:
         # A job whose node is unknown may have needed any size.
         return configuration
-    groups = {}
-    for group_name, group in cluster.groups.items():
-        sizes = tuple(size for size in group.vm_sizes if size.lower() in used)
-        groups[group_name] = group.model_copy(update={"vm_sizes": sizes or group.vm_sizes})
-    return configuration.model_copy(update={"clusters": {name: cluster.model_copy(update={"groups": groups})}})
+    fleet, clusters = configuration.fleet_of(name), dict(configuration.clusters)
+    for member in configuration.fleets[fleet].clusters if fleet else (name,):
+        groups = {}
+        for group_name, group in clusters[member].groups.items():
+            sizes = tuple(size for size in group.vm_sizes if size.lower() in used)
+            groups[group_name] = group.model_copy(update={"vm_sizes": sizes or group.vm_sizes})
+        clusters[member] = clusters[member].model_copy(update={"groups": groups})
+    return configuration.model_copy(update={"clusters": clusters})
 
 
 def _default_waits(setting: Setting) -> list[float]:
     owners: list[Group | Team] = [*setting.cluster.groups.values(), *setting.cluster.teams.values()]
+    owners += setting.fleet.teams.values() if setting.fleet else ()
     return [owner.default_max_wait.total_seconds() for owner in owners if owner.default_max_wait]
 
 
@@ -96,7 +109,17 @@ def _without_default_waits(setting: Setting) -> Setting:
     cluster, no_wait = setting.cluster, {"default_max_wait": None}
     groups = {name: group.model_copy(update=no_wait) for name, group in cluster.groups.items()}
     teams = {name: team.model_copy(update=no_wait) for name, team in cluster.teams.items()}
-    return replace(setting, cluster=cluster.model_copy(update={"groups": groups, "teams": teams}))
+    fleets = {
+        name: fleet.model_copy(
+            update={"teams": {n: team.model_copy(update=no_wait) for n, team in fleet.teams.items()}}
+        )
+        for name, fleet in setting.configuration.fleets.items()
+    }
+    return replace(
+        setting,
+        cluster=cluster.model_copy(update={"groups": groups, "teams": teams}),
+        configuration=setting.configuration.model_copy(update={"fleets": fleets}),
+    )
 
 
 def _assumptions(setting: Setting, jobs: Sequence[TraceJob]) -> list[str]:

@@ -14,6 +14,7 @@ from scaling.cli.comparison import compare_trace, saving_paragraphs
 from scaling.cli.progress_line import progress_line
 from scaling.cli.prometheus import PROMETHEUS_HELP, add_prometheus_arguments, refuse_stray_options
 from scaling.cli.region import add_region_argument
+from scaling.cli.replay_places import refuse_clashes_with_regions
 from scaling.cli.replay_scores import scores_document, scores_lead, scores_summary
 from scaling.cli.replay_setting import blamed_on, checkpoint_s_of, outage_pattern_of, setting_of, tuned, workload_of
 from scaling.cli.supposition import add_supposition_arguments, supposition_of
@@ -23,11 +24,12 @@ from scaling.config.configuration import Configuration, read_configuration
 from scaling.config.modes_builtin import AUTO
 from scaling.config.output_files import whole_file
 from scaling.planner.wording import counted
+from scaling.reports.savings.regions import caveat_of, regions_fields, worth_text
 from scaling.reports.savings.wording import Findings, saving_fields
 from scaling.simulation.cluster import Event
 from scaling.simulation.outages import OutagePattern
 from scaling.simulation.replay import ReplayOutcome, Scaler, simulate
-from scaling.simulation.saving import with_whole_waits
+from scaling.simulation.saving import Change, with_whole_waits
 from scaling.simulation.setting import AKS_DEFAULT, AKS_SPOT, Setting
 from scaling.simulation.traces import TraceJob
 
@@ -82,6 +84,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{POOL_LIST}: the pools to read with --prometheus, or else the VM sizes of a group that lists none",
     )
     add_region_argument(parser, "the app's with --history, else that of `az aks show` as --pools, or of a reservation")
+    parser.add_argument(
+        "--regions",
+        metavar="HOME,OTHER,...",
+        help="replay a fleet in these regions, with every job submitted to it, and set it against the first alone. A "
+        "region that has none of your clusters gets a copy of home; CLUSTER=REGION says where a fleet's member is",
+    )
+    parser.add_argument(
+        "--checkpoints-follow",
+        action="store_true",
+        help="in a fleet: every cluster can read jobs' checkpoints, so a job that has run may go on in another "
+        "(default: as the fleet is configured, else it stays)",
+    )
     parser.add_argument(
         "--storage",
         metavar="ACCOUNT",
@@ -141,14 +155,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(
         parser,
         "the first policy's `cost`, `floor`, `overspend`, `mean_wait_s`, `p95_wait_s` and more; `policies` "
-        "if there are several; with --compare or --prometheus `saving` and its `parts`; and with --prometheus "
-        "`recorded`, `with_spot`, `model`, `groups` and `unseen`",
+        "if there are several; for a fleet `regions`; with --compare or --prometheus `saving` and its `parts`; "
+        "and with --prometheus `recorded`, `with_spot`, `model`, `groups` and `unseen`",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
     names = [name for listed in arguments.policy or [AUTO] for name in listed.split(",")]
     refuse_stray_options(arguments)
+    refuse_clashes_with_regions(arguments)
     _refuse_overwriting_inputs(arguments)
     if arguments.region and arguments.world:
         raise InputError("--region: does not go with --world, which has its own prices")
@@ -157,9 +172,9 @@ def run(arguments: argparse.Namespace) -> int:
     names = list(dict.fromkeys([*names, *(_USUAL_RIVALS if arguments.compare else ())]))
     if arguments.events and len(names) > 1:
         raise InputError("--events: logs one run; give one --policy, and no --compare")
-    origin, jobs, configuration, catalog = workload_of(arguments)
-    jobs = supposition_of(arguments).applied(jobs)
-    setting = setting_of(arguments, configuration, catalog, jobs)
+    workload = workload_of(arguments)
+    origin, jobs = workload.origin, supposition_of(arguments).applied(workload.jobs)
+    setting = setting_of(arguments, workload, jobs)
     with blamed_on(origin):
         jobs = setting.bound(jobs, lambda text: warn(f"{origin}: {text}"))
     if arguments.compare and setting.world.has_spot:
@@ -169,15 +184,34 @@ def run(arguments: argparse.Namespace) -> int:
         outcomes = {name: _replay(origin, jobs, setting, name, scaler, events) for name, scaler in scalers.items()}
         findings = _compared(origin, jobs, setting, outcomes, page) if page else None
     _say_written(arguments.compare)
+    by_regions = findings.by_regions if findings else None
+    if not (findings or arguments.world):
+        by_regions = _against_home_alone(origin, jobs, setting, names[0], outcomes[names[0]])
     if arguments.json:
         saving = saving_fields(findings.comparison) if findings else {}
-        print(json.dumps(scores_document(outcomes) | saving | {"price_caveat": setting.price_caveat}, indent=2))
+        caveats = regions_fields(setting, by_regions) | {"price_caveat": setting.price_caveat}
+        print(json.dumps(scores_document(outcomes) | saving | caveats, indent=2))
     elif findings:
         whole = {name: with_whole_waits(outcome) for name, outcome in outcomes.items()}
         print(*saving_paragraphs(findings), scores_summary(whole), sep="\n\n")
     else:
-        print(scores_lead(outcomes, setting.price_caveat), scores_summary(outcomes), sep="\n\n")
+        worth = worth_text(setting, by_regions) if by_regions else None
+        print(scores_lead(outcomes, caveat_of(setting), worth), scores_summary(outcomes), sep="\n\n")
     return 0
+
+
+def _against_home_alone(
+    origin: str, jobs: Sequence[TraceJob], setting: Setting, policy: str, outcome: ReplayOutcome
+) -> Change | None:
+    home = setting.home_alone
+    if home is None:
+        return None
+    try:
+        alone = _replay(origin, jobs, home, f"{policy} at home alone", home.scaler(policy, jobs), None)
+    except InputError as error:
+        warn(f"the fleet is not compared with its home: {error}")
+        return None
+    return Change(with_whole_waits(alone), with_whole_waits(outcome))
 
 
 def _compared(

@@ -5,7 +5,7 @@ from scaling.planner.wording import counted
 from scaling.reports.phrases import dollars, minutes, with_caveat
 from scaling.simulation.replay import ReplayOutcome
 
-_COLUMNS = ("POLICY", "COST", "OVERHEAD", "BOOTING", "IDLE", "UNUSED", "MEAN WAIT", "P95 WAIT")
+_PARTS_OF_COST = {"COST": "cost", "OVERHEAD": "overspend", "BOOTING": "transit", "IDLE": "idle", "UNUSED": "stranded"}
 
 
 def scores_document(outcomes: dict[str, ReplayOutcome]) -> dict[str, object]:
@@ -25,13 +25,14 @@ def _scores(outcome: ReplayOutcome) -> dict[str, float]:
     return scores
 
 
-def scores_lead(outcomes: dict[str, ReplayOutcome], price_caveat: str | None) -> str:
+def scores_lead(outcomes: dict[str, ReplayOutcome], caveat: str | None, worth: str | None = None) -> str:
+    """`worth` is a sentence on what the other regions are worth."""
     policy, first = next(iter(outcomes.items()))
     lead = (
         f"Simulated: under {policy}, {counted(first.jobs, 'job')} would cost {dollars(first.cost)}, with a mean wait "
         f"of {minutes(first.mean_wait_s)}. `--compare` sets that against the cluster autoscaler."
     )
-    return wrapped(with_caveat(lead, price_caveat))
+    return wrapped(with_caveat(f"{lead} {worth}" if worth else lead, caveat))
 
 
 def scores_summary(outcomes: dict[str, ReplayOutcome]) -> str:
@@ -47,10 +48,13 @@ def scores_summary(outcomes: dict[str, ReplayOutcome]) -> str:
             )
         if each.moves:
             lines.append(f"{name}: {counted(each.moves, 'move')} of a job to a cheaper node.")
+    has_transfers = any(each.transfers for each in outcomes.values())
+    parts = _PARTS_OF_COST | ({"TRANSFER": "transfer"} if has_transfers else {})
+    columns = ("POLICY", *parts, "MEAN WAIT", "P95 WAIT")
     rows = [
         (
             name,
-            *map(dollars, (each.cost, each.overspend, each.transit, each.idle, each.stranded)),
+            *(dollars(getattr(each, part)) for part in parts.values()),
             *map(minutes, (each.mean_wait_s, each.p95_wait_s)),
         )
         for name, each in outcomes.items()
@@ -60,5 +64,7 @@ def scores_summary(outcomes: dict[str, ReplayOutcome]) -> str:
         "of the cost: nodes starting or being deleted (BOOTING), empty nodes (IDLE), and spare room or a higher price "
         "on busy nodes (UNUSED)."
     )
-    paragraphs = ["\n".join(lines), format_table(_COLUMNS, rows, right=_COLUMNS[1:]), wrapped(key)]
+    if has_transfers:
+        key += " It also has the fees for starting jobs away from their data (TRANSFER)."
+    paragraphs = ["\n".join(lines), format_table(columns, rows, right=columns[1:]), wrapped(key)]
     return "\n\n".join(filter(None, paragraphs))

@@ -40,6 +40,11 @@ def commitments_for_replay(configuration: Configuration, region: str, now: datet
     return tuple(replace(each, region=None, starts_at=None, ends_at=None) for each in current)
 
 
+def commitments_for_fleet(configuration: Configuration, now: datetime) -> tuple[Commitment, ...]:
+    """The same for several regions, among which a reservation keeps to its own."""
+    return tuple(replace(each, starts_at=None, ends_at=None) for each in in_force(configuration.commitments(), now))
+
+
 class Billing:
     """Machines are billed at their prices as they go. The commitments are applied at the end, hour by hour."""
 

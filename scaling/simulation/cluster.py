@@ -133,7 +133,7 @@ class SimulatedCluster:
     ) -> list[SimulatedMachine]:
         """A request that names no zone, or several, gets the first that has nodes."""
         world, now, is_reserved = self.world, self.now, pool in self._reserved
-        markets = [OutageDomain(size.family, zone, priority) for zone in zones or world.zones or (None,)]
+        markets = [OutageDomain(size.family, zone, priority) for zone in zones or world.zones_of(size) or (None,)]
         up = [market for market in markets if is_reserved or not self._timetable.is_out(market, now)]
         market, is_spot = (up or markets)[0], priority is Priority.SPOT
         price = (is_spot and size.spot_price_per_hour) or size.price_per_hour

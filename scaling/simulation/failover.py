@@ -86,7 +86,7 @@ class Failover:
         offers = [
             _Offer(price, cluster, size, OutageDomain(size.family, zone, priority))
             for priority, price in prices.items()
-            for zone in world.zones or (None,)
+            for zone in world.zones_of(size) or (None,)
         ]
         return [each for each in offers if self._rests_until_s.get((cluster, each.market), -math.inf) <= cluster.now]
 

@@ -11,7 +11,9 @@ from datetime import timedelta
 
 from scaling.controller.cycle import CycleResult, run_cycle
 from scaling.controller.inputs import ClusterConfig
+from scaling.controller.ledger import MemoryLedger
 from scaling.controller.ports import Ports
+from scaling.controller.sharing import Neighbours, Sharing
 from scaling.controller.state import State
 from scaling.fleet.member import Member
 from scaling.fleet.ports import FleetConfig, FleetPorts
@@ -92,8 +94,8 @@ class _Controller:
             cluster.scheduler,
             source,
             checkpoint_s=world.checkpoint_s,
-            # The rules of a world that lists clusters let an admission name a cluster and a priority, and no more.
-            admits_to_sizes=not world.clusters,
+            # The rules of a world file that lists clusters let an admission name a cluster and a priority, and no more.
+            admits_to_sizes=all(each.site for each in world.clusters),
             fleet_jobs=fleet.jobs,
         )
         self.journal = MemoryJournal(config.policy)
@@ -126,6 +128,22 @@ class _Controller:
         """A replay's rules allow one action on a node in a tick, so a cluster that has cordoned one has to wait."""
         return self._is_called and self.cluster.cordoned_s < self.cluster.now
 
+    def share(self, ledger: MemoryLedger, others: tuple[str, ...]) -> bool:
+        """Keeps the fleet's limits and the commitments with the others, if there are any. A replay has no quota."""
+        policy = self._config.policy
+        if not (policy.fleet or policy.shared_commitments):
+            return False
+        neighbours = Neighbours(
+            cluster=self.cluster.name,
+            resource_id=self.cluster.name,
+            by_commitments=others if policy.shared_commitments else (),
+            by_subscription={},
+            is_in_a_fleet=True,
+            fleet=policy.fleet,
+        )
+        self._ports = replace(self._ports, sharing=Sharing(ledger, neighbours, read_every=timedelta(0)))
+        return True
+
     def wake(self) -> None:
         self._is_called = True
 
@@ -157,6 +175,15 @@ class _Dispatcher:
             confirm_lease=lambda: None,
         )
         self.is_due = False
+        self._ledger = MemoryLedger()
+        sharing = [
+            controller
+            for name, controller in self._controllers.items()
+            if controller.share(self._ledger, tuple(other for other in self._controllers if other != name))
+        ]
+        # A cluster buys nothing until it has heard of the others. A real fleet is past that when its first job comes.
+        for controller in 2 * sharing:
+            self.cycle(controller)
 
     def step_if_due(self) -> None:
         fleet, now = self._fleet, time_at(self._fleet.now)
@@ -173,7 +200,11 @@ class _Dispatcher:
     def cycle(self, controller: _Controller) -> None:
         name = controller.cluster.name
         member = Member(self._config, name, self._board)
+        writes = self._ledger.writes
         controller.cycle(member)
+        if self._ledger.writes != writes:
+            for other in self._fleet.clusters:
+                other.has_news |= other is not controller.cluster
         self._wake(set())
         if member.returns:
             self.is_due = True

@@ -202,7 +202,7 @@ class Reactive:
 
 def _tiers(world: World, spot_only: frozenset[str], *, spot: bool, patient: bool) -> list[list[_Pool]]:
     """Each reserved pool, then spot, then regular. Where GPU families run out, the cheaper GPU comes first."""
-    sizes, zones = {size.name: size for size in world.sizes}, world.zones if world.outages else (None,)
+    sizes = {size.name: size for size in world.sizes}
     tiers = [
         [_Pool(each.pool, sizes[each.vm_size], OutageDomain("", None, Priority.REGULAR), each.nodes)]
         for each in world.reserved
@@ -224,7 +224,7 @@ def _tiers(world: World, spot_only: frozenset[str], *, spot: bool, patient: bool
                     )
                     for name, size in sizes.items()
                     if ranks.get(name, 0) == rank and name in sold
-                    for zone in zones
+                    for zone in (world.zones_of(size) if world.outages else (None,))
                 ]
             )
     return [tier for tier in tiers if tier]

@@ -57,8 +57,15 @@ MOVING = Lever(
     meaning="Poolcast stops a job that allows it, and lets it go on from a cheaper node.",
     how_to_try="If jobs can be stopped and resumed on a cheaper node, add `--suppose-movable`.",
 )
+REGIONS = Lever(
+    name="regions",
+    title="Another region",
+    condition="another region",
+    meaning="Poolcast gives each job to the cluster where it should cost least, with its transfer and its waiting.",
+    how_to_try="To see what a second region would be worth, replay a trace or `--history` with `--regions HOME,OTHER`.",
+)
 # In the order in which they are added.
-LEVERS = (SPOT, WAITING, MOVING)
+LEVERS = (SPOT, WAITING, MOVING, REGIONS)
 
 Levers = frozenset[Lever]
 # Replays the same jobs under a policy, with only those levers.

@@ -24,7 +24,7 @@ from scaling.planner.provisioning.options import usual_boot_s
 from scaling.planner.scheduling.node_template import DAEMON_ALLOWANCE
 from scaling.planner.scheduling.prediction import predict_allocatable
 from scaling.planner.wording import some_of
-from scaling.simulation.billing import commitments_for_replay
+from scaling.simulation.billing import commitments_for_fleet, commitments_for_replay
 from scaling.simulation.failover import Failover
 from scaling.simulation.outages import OutagePattern, with_outages
 from scaling.simulation.poolcast_scaler import TEMPLATE_POOL, PoolcastScaler
@@ -64,14 +64,18 @@ class Setting:
     # In a world of several clusters: the settings of the others, by name, and the fleet's.
     others: Mapping[str, Cluster] = field(default_factory=dict)
     fleet: Fleet | None = None
+    # The same without the others, against which they are measured.
+    home_alone: "Setting | None" = None
 
     def bound(self, jobs: Sequence[TraceJob], warn: Warn) -> list[TraceJob]:
         """The jobs, each with the sizes that its `vm_size` and `group` leave it.
 
-        One that names neither stays in the group that it ran in, if only one group has that size.
+        One that names neither stays in the group that it ran in, if only one group in any cluster has that size.
         """
         spellings = {size.name.lower(): size.name for size in self.world.sizes}
-        groups = {name: frozenset(group.vm_sizes) for name, group in self.cluster.groups.items()}
+        groups: dict[str, frozenset[str]] = {}
+        for cluster in (self.cluster, *self.others.values()):
+            groups |= {name: groups.get(name, frozenset()).union(g.vm_sizes) for name, g in cluster.groups.items()}
         has_groups = bool(self.cluster.resource_id)
         if not has_groups and any(job.group for job in jobs):
             warn("the column group is not used: only a configuration, without --world, says what a group has")
@@ -158,7 +162,7 @@ def in_world(
 ) -> Setting:
     """Several clusters are one fleet, in which every cluster can read a job's checkpoint."""
     home, *others = (_with_every_offering(local) for local in world.by_cluster())
-    setting = Setting(_with_commitments(world, configuration, region), configuration, home, source)
+    setting = Setting(with_commitments(world, configuration, region), configuration, home, source)
     if not others:
         return setting
     names = tuple(cluster.name for cluster in world.clusters)
@@ -169,7 +173,8 @@ def in_world(
         transfer_time=timedelta(seconds=world.transfer_s),
         checkpoints_follow=True,
     )
-    return replace(setting, others=dict(zip(names[1:], others, strict=True)), fleet=fleet)
+    alone = in_world(world.by_cluster()[0], configuration, source, region or names[0])
+    return replace(setting, others=dict(zip(names[1:], others, strict=True)), fleet=fleet, home_alone=alone)
 
 
 def _with_every_offering(world: World) -> Cluster:
@@ -258,7 +263,7 @@ def as_configured(
         gates_flexible_jobs=can_steer,
         reserved=tuple(reserved),
     )
-    world = _with_commitments(with_outages(world, pattern), configuration, catalog.region)
+    world = with_commitments(with_outages(world, pattern), configuration, catalog.region)
     caveat = _price_caveat(world, in_play.values(), catalog.region)
     return Setting(world, configuration, simulated, source, price_caveat=caveat)
 
@@ -270,8 +275,11 @@ def _price_caveat(world: World, sizes: Collection[VmSize], region: str) -> str |
     return price_caveat(region, sources)
 
 
-def _with_commitments(world: World, configuration: Configuration, region: str | None) -> World:
-    commitments = commitments_for_replay(configuration, region or configuration.likely_region, datetime.now(UTC))
+def with_commitments(world: World, configuration: Configuration, region: str | None) -> World:
+    if world.is_fleet:
+        commitments = commitments_for_fleet(configuration, datetime.now(UTC))
+    else:
+        commitments = commitments_for_replay(configuration, region or configuration.likely_region, datetime.now(UTC))
     return world.model_copy(update={"commitments": commitments}) if commitments else world
 
 
@@ -333,5 +341,5 @@ def _vm_size(size: WorldSize, world: World) -> VmSize:
         price_per_hour=size.price_per_hour,
         spot_price_per_hour=size.spot_price_per_hour,
         family=size.family,
-        zones=world.zones if world.outages else (),
+        zones=world.zones_of(size) if world.outages else (),
     )

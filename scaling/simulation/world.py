@@ -36,6 +36,8 @@ class WorldSize(Section):
     spot_price_per_hour: _Positive | None = None
     # The sizes of a family run out together.
     family: str = ""
+    # Those of its cluster's zones that sell it. Left out, all do.
+    zones: tuple[_Zone, ...] = ()
     # From the request until the node takes jobs.
     boot_s: Annotated[_Seconds, Field(ge=1)]
 
@@ -168,6 +170,9 @@ class World(Section):
             raise ValueError(f"sizes: {repeated[0]} is given twice")
         if unknown := [each.vm_size for each in self.reserved if each.vm_size not in names]:
             raise ValueError(f"reserved: {unknown[0]} is not among the sizes")
+        for size in self.sizes:
+            if any(zone not in local.zones for local in self.by_cluster() for zone in size.zones):
+                raise ValueError(f"sizes: {size.name} has a zone that is not among the zones of every cluster")
         return self
 
     @model_validator(mode="after")
@@ -213,6 +218,9 @@ class World(Section):
         )
         own = {"sizes": site.sizes, "reserved": site.reserved, "max_nodes": site.max_nodes}
         return self.model_copy(update={"clusters": (cluster,), "zones": cluster.zones, **own})
+
+    def zones_of(self, size: WorldSize) -> tuple[str, ...]:
+        return size.zones or self.zones
 
     def holds_on_arrival(self, job: TraceJob) -> bool:
         is_flexible = bool(job.max_wait_s) or job.movable

@@ -25,7 +25,7 @@ from scaling.simulation.prometheus.groups import PastGroup
 from scaling.simulation.prometheus.past import PastNode, PastPod
 from scaling.simulation.prometheus.replays import PastReplays, Spot
 from scaling.simulation.replay import ReplayOutcome
-from scaling.simulation.saving import LEVERS, MOVING, SPOT, WAITING, BillCheck, Levers, compare
+from scaling.simulation.saving import LEVERS, MOVING, REGIONS, SPOT, WAITING, BillCheck, Levers, compare
 from scaling.simulation.separate_pools import shared_out
 from scaling.simulation.setting import AKS_DEFAULT, AKS_SPOT, Setting
 from scaling.workloads.kubernetes.pods import Role
@@ -50,24 +50,26 @@ def made_up_replay(policy, levers):
         return outcome(40, 120, lost=3) if policy == AKS_SPOT else outcome(100, 60)
     if SPOT not in levers:
         return outcome(98, 30)
-    return outcome(35 - 10 * (WAITING in levers) - 5 * (MOVING in levers), 90 + 600 * (WAITING in levers), lost=2)
+    cost = 35 - 10 * (WAITING in levers) - 5 * (MOVING in levers) - 4 * (REGIONS in levers)
+    return outcome(cost, 90 + 600 * (WAITING in levers), lost=2)
 
 
 def test_each_lever_has_its_own_gain_and_cost_and_spots_gain_is_not_poolcasts():
-    comparison = compare(made_up_replay, "auto", given=Levers(LEVERS))
+    comparison = compare(made_up_replay, "auto", given=Levers(LEVERS) - {REGIONS}, supposed=Levers({REGIONS}))
     changes = [(step.lever, step.change) for step in comparison.parts]
     assert [(lever, each.saved, each.added_wait_s, each.added_lost_work) for lever, each in changes] == [
         (SPOT, 60, 60, 3),
         (None, 5, -30, -1),
         (WAITING, 10, 600, 0),
         (MOVING, 5, 0, 0),
+        (REGIONS, 4, 0, 0),
     ]
     assert (comparison.saving.saved, comparison.saving.saved_share) == (20, 0.5)
 
 
 def test_what_is_only_supposed_is_not_in_the_saving():
     comparison = compare(made_up_replay, "auto", supposed=Levers(LEVERS))
-    assert (comparison.saving.saved, len(comparison.parts)) == (2, 4)
+    assert (comparison.saving.saved, len(comparison.parts)) == (2, 5)
 
 
 @pytest.mark.parametrize(

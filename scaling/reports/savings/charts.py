@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from markupsafe import Markup
 
-from scaling.reports.page import GREY, PURPLE, RED, SKY, axis, chart, dollar_bars, series
+from scaling.reports.page import GREEN, GREY, PURPLE, RED, SKY, axis, chart, dollar_bars, series
 from scaling.reports.phrases import dollars, minutes
 from scaling.simulation.replay import ReplayOutcome, ReplaySample
 
@@ -45,6 +45,8 @@ def overhead(outcomes: Mapping[str, ReplayOutcome]) -> Markup:
     }
     if any(outcome.lost for outcome in outcomes.values()):
         parts["lost"] = ("work lost to evictions", RED)
+    if any(outcome.transfer for outcome in outcomes.values()):
+        parts["transfer"] = ("transfers to other clusters", GREEN)
     bars = [(*look, [getattr(outcome, part) for outcome in outcomes.values()]) for part, look in parts.items()]
     return dollar_bars(list(outcomes), bars, height=max(120 + 36 * len(outcomes), 340))
 

@@ -10,6 +10,8 @@ from scaling.reports.savings.wording import AUTOSCALER, YOU_PAID, Findings, diff
 def savings_page(findings: Findings) -> str:
     is_claimed = findings.comparison.saving is not None
     others = findings.others if is_claimed else {}
+    if findings.by_regions:
+        others = {findings.fleet_title: findings.by_regions.after, **others}
     more_colours = cycle((GREEN, PURPLE, RED, SKY))
     colours = {name: GREY if charts.is_idle_policy(name) else next(more_colours) for name in others}
     colours |= {YOU_PAID: INK, AUTOSCALER: ORANGE, findings.title: BLUE}

@@ -8,7 +8,7 @@ from scaling.config.modes_builtin import AUTO
 from scaling.planner.wording import counted, some_of
 from scaling.reports.phrases import dollars, listed, minutes, span
 from scaling.simulation.replay import ReplayOutcome
-from scaling.simulation.saving import LEVERS, SPOT, TOLERATED_ERROR, Change, Comparison, Levers, Step
+from scaling.simulation.saving import LEVERS, REGIONS, SPOT, TOLERATED_ERROR, Change, Comparison, Levers, Step
 
 AUTOSCALER = "Cluster autoscaler"
 YOU_PAID = "You paid"
@@ -30,13 +30,15 @@ class Findings:
     comparison: Comparison
     # Which jobs may wait or move, as it reads after "letting". It is set whenever either lever is given.
     allowed: str | None = None
+    # The clusters beside home, as they read after "with". It is set whenever that lever is supposed.
+    other_clusters: str = ""
     # A sentence on the gains that this way of replaying cannot show.
     not_counted: str | None = None
     recorded: ReplayOutcome | None = None
     # Further policies that were asked for, by name.
     others: Mapping[str, ReplayOutcome] = field(default_factory=dict)
     by_pools: Table | None = None
-    # Set if the bills rest on another region's price, or on none.
+    # Set if the bills rest on another region's price or on none, or on what is assumed of a fleet.
     price_caveat: str | None = None
     # What was assumed, or could not be seen.
     notes: Sequence[str] = ()
@@ -64,8 +66,17 @@ class Findings:
             self._rests_on(),
             f"Jobs would wait {minutes(after.mean_wait_s)} on average, against {minutes(before.mean_wait_s)}.",
             self.not_counted,
+            worth_of_regions(self.other_clusters, self.by_regions) if self.by_regions else None,
         )
         return " ".join(filter(None, sentences))
+
+    @property
+    def by_regions(self) -> Change | None:
+        return next((step.change for step in self.comparison.parts if step.lever is REGIONS), None)
+
+    @property
+    def fleet_title(self) -> str:
+        return f"{self.title}, as a fleet"
 
     @property
     def trust(self) -> str:
@@ -161,6 +172,8 @@ class Findings:
             sentences = [step.lever.meaning]
             if after.moves > before.moves:
                 sentences.append(f"That took {counted(after.moves - before.moves, 'move')}.")
+            if step.lever is REGIONS:
+                sentences.append(f"The bill has {_transfers(after)}.")
             if after.late_share is not None and not step.lever.is_shared:
                 sentences.append(f"Of the jobs that may wait, {after.late_share:.1%} lost more time than they allow.")
             return " ".join(sentences)
@@ -195,6 +208,19 @@ def difference(change: Change) -> str:
     return f"{dollars(abs(change.saved))}{percent} {'more' if change.saved < 0 else 'less'}"
 
 
+def worth_of_regions(other_clusters: str, change: Change) -> str:
+    before, after = change.before, change.after
+    amount = f"{difference(change)} than" if round(change.saved, 2) else "the same as"
+    text = (
+        f"With {other_clusters} as well, the bill would be {amount} at home alone: {dollars(after.cost)} against "
+        f"{dollars(before.cost)}, with {_transfers(after)}. Jobs would lose {minutes(after.mean_wait_s)} on average, "
+        f"against {minutes(before.mean_wait_s)}"
+    )
+    if before.jobs_evicted or after.jobs_evicted:
+        return f"{text}, and evictions would undo work worth {dollars(after.lost)}, against {dollars(before.lost)}."
+    return f"{text}."
+
+
 def scores_table(outcomes: Mapping[str, ReplayOutcome]) -> Table:
     headers = ["", "Bill", "Mean wait", "95th percentile"]
     has_lost_work = any(outcome.jobs_evicted for outcome in outcomes.values())
@@ -216,16 +242,25 @@ def saving_fields(comparison: Comparison) -> dict[str, object]:
             name: round(getattr(comparison.like_for_like.before, name), 2) for name in ("cost", "mean_wait_s")
         },
         "parts": [
-            {
-                "source": step.lever.name if step.lever else "scaling",
-                "cost": round(step.change.after.cost, 2),
-                "saved": round(step.change.saved, 2),
-                "added_wait_s": round(step.change.added_wait_s, 2),
-                "added_lost_work": round(step.change.added_lost_work, 2),
-            }
+            {"source": step.lever.name if step.lever else "scaling", **change_fields(step.change)}
             for step in comparison.parts
         ],
     }
+
+
+def change_fields(change: Change) -> dict[str, float]:
+    return {
+        "cost": round(change.after.cost, 2),
+        "saved": round(change.saved, 2),
+        "added_wait_s": round(change.added_wait_s, 2),
+        "added_lost_work": round(change.added_lost_work, 2),
+    }
+
+
+def _transfers(outcome: ReplayOutcome) -> str:
+    if not outcome.transfers:
+        return "no transfer"
+    return f"{dollars(outcome.transfer)} for {counted(outcome.transfers, 'transfer')}"
 
 
 def _conditions(levers: Levers) -> str:
