@@ -7,6 +7,7 @@ from catalog.regions import RegionalOffer, regional_offers
 from catalog.sizes import BUILTIN_REGION, builtin_catalog
 
 # By part of the world, the regions of each geography: Azure's name for the bounds within which data is kept.
+# They are as in Azure's list of regions of September 2025. That lacks Jio's two, which are in India.
 _PARTS = (
     (
         "centralus eastus eastus2 northcentralus southcentralus westcentralus westus westus2 westus3",
@@ -18,6 +19,7 @@ _PARTS = (
     (
         "northeurope westeurope",
         "austriaeast",
+        "belgiumcentral",
         "francecentral francesouth",
         "germanynorth germanywestcentral",
         "italynorth",

@@ -35,6 +35,8 @@ _REMARKS = {
     PriceSource.ELSEWHERE: "another region's price",
     PriceSource.NO_REGION: "eastus2's price",
     PriceSource.REGULAR: "the regular price",
+    PriceSource.GUESS: "a guessed price",
+    PriceSource.NONE: "without the node's price",
 }
 _CAVEATS = {
     PriceSource.NO_REGION: "Prices are eastus2's, since the cluster's region is not known; give it with `--region`.",
@@ -50,8 +52,12 @@ def hourly(dollars: float, source: PriceSource) -> str:
     """As in "$3.67 an hour (eastus2's price)", or "an unknown price"."""
     if source.is_unknown:
         return "an unknown price"
-    remark = f" ({_REMARKS[source]})" if source in _REMARKS else ""
-    return f"${dollars:,.2f} an hour{remark}"
+    return f"${dollars:,.2f} an hour{remark_on(source)}"
+
+
+def remark_on(source: PriceSource) -> str:
+    """What follows a figure that rests on such a price. It is empty for the user's and the region's."""
+    return f" ({_REMARKS[source]})" if source in _REMARKS else ""
 
 
 def price_caveat(region: str, prices: Iterable[tuple[str, PriceSource]]) -> str | None:

@@ -12,7 +12,7 @@ from catalog.errors import InputError
 from scaling.adoption.checks import Facts, Finding, Severity, findings_on, findings_on_fleet, require_clusters
 from scaling.adoption.checks.facts import facts_from_files, live_facts
 from scaling.cli.arguments import CONFIG_FILE, KUBECONFIG, POOL_LIST, add_json_argument
-from scaling.cli.connection import add_sandbox_argument, cluster_access
+from scaling.cli.connection import add_sandbox_argument, cluster_access, cluster_meant
 from scaling.cli.tables import wrapped
 from scaling.config.clusters import Cluster
 from scaling.config.configuration import Configuration, read_configuration
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", type=Path, default=Path(CONFIG_BLOB), help=CONFIG_FILE)
     parser.add_argument(
         "--cluster",
+        "--fleet",
         metavar="NAME",
         help="check only this cluster or fleet (default: every one); files, --region and --kubeconfig are "
         "one cluster's",
@@ -77,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.live and (arguments.principal_id or arguments.kubeconfig):
         raise InputError("--principal-id and --kubeconfig need --live")
     if of_one_cluster or arguments.kubeconfig:
-        names, fleets = [configuration.cluster_named(arguments.cluster)], list[str]()
+        names, fleets = [cluster_meant(configuration, arguments.cluster)], list[str]()
     else:
         names, fleets = _wanted(configuration, arguments.cluster)
     regions = _regions(configuration, arguments.regions)

@@ -55,7 +55,7 @@ def add_scope_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def cluster_to_change(configuration: Configuration, name: str | None) -> str:
+def cluster_meant(configuration: Configuration, name: str | None) -> str:
     """Somebody who names no cluster may have meant another, or all of them."""
     cluster = configuration.cluster_named(name)
     others = [each for each in configuration.clusters if each != cluster]

@@ -8,7 +8,7 @@ from datetime import timedelta
 from pydantic import Field
 
 from catalog.errors import InputError
-from scaling.cli.connection import add_connection_arguments, cluster_to_change, connected
+from scaling.cli.connection import add_connection_arguments, cluster_meant, connected
 from scaling.config.fields import Count, Duration, Section, suggestion, validated
 from scaling.model.controls import Command, Verb
 from scaling.model.health import OUTBREAK_CODE
@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
-        cluster = cluster_to_change(app.configuration(), arguments.cluster)
+        cluster = cluster_meant(app.configuration(), arguments.cluster)
         commands = Commands(app.storage.tables, cluster)
         key = commands.add(_command(app, cluster, arguments))
         request_cycle(app, cluster)

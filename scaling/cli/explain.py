@@ -46,7 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
         scope = _scope_of(explanation, scopes)
         alarms = alarms_in(scope)
     has_prices = any("$" in sentence for sentence in explanation.sentences)
-    caveats = dict.fromkeys(filter(None, (view.price_caveat for view in scope.views if has_prices)))
+    # A fleet's job was priced in other clusters than its own.
+    priced_in = scope.fleet.clusters.values() if scope.fleet else scope.views
+    caveats = dict.fromkeys(filter(None, (view.price_caveat for view in priced_in if has_prices)))
     caveat = " ".join(caveats) or None
     if arguments.json:
         document = {"subject": arguments.subject, **TypeAdapter(Explanation).dump_python(explanation, mode="json")}

@@ -7,7 +7,7 @@ from scaling.cli.tables import wrapped
 from scaling.planner.wording import counted, some_of
 from scaling.reports.attention import WaitingCause
 from scaling.reports.fleets.status import FleetStatus
-from scaling.reports.fleets.wording import limit_row, reason_of, standing
+from scaling.reports.fleets.wording import limit_row, standing
 from scaling.reports.phrases import dollars, since
 
 # A title, the headers and the rows.
@@ -54,8 +54,7 @@ def fleet_sections(fleet: FleetStatus, now: datetime) -> Iterator[Section]:
     yield f"The clusters of fleet {fleet.name} (`--cluster` shows one's pools and nodes)", headers, members
     yield "The fleet's limits", ("LIMIT", "USED", "OF"), list(map(limit_row, fleet.limits))
     jobs = [
-        (job.id, job.cluster, standing(job), since(job.trail[-1].at, now), reason_of(job.trail[-1]))
-        for job in fleet.jobs
+        (job.id, job.cluster, standing(job), since(job.trail[-1].at, now), job.trail[-1].reason) for job in fleet.jobs
     ]
     yield f"The fleet's jobs: {fleet.placed_jobs:,}", ("JOB", "CLUSTER", "STATE", "THERE FOR", "WHY THERE"), jobs
     yield "Notes on the fleet", ("ABOUT", "NOTE"), [(note.subject, note.text) for note in fleet.notes]

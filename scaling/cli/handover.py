@@ -13,7 +13,7 @@ from scaling.adoption.access import Access, described
 from scaling.adoption.pool_edits import EditResult, PoolEditor
 from scaling.aks.api import AksError
 from scaling.cli.arguments import CLUSTER_NAME, CONFIG_FILE, add_json_argument
-from scaling.cli.connection import add_sandbox_argument, cluster_to_change
+from scaling.cli.connection import add_sandbox_argument, cluster_meant
 from scaling.cli.tables import wrapped
 from scaling.config.clusters import Cluster
 from scaling.config.configuration import read_configuration
@@ -42,7 +42,7 @@ def add_handover_arguments(parser: argparse.ArgumentParser) -> None:
 def configured_cluster(arguments: argparse.Namespace) -> tuple[str, Cluster]:
     """With its name."""
     configuration = read_configuration(arguments.config or Path(CONFIG_BLOB))
-    name = cluster_to_change(configuration, arguments.cluster)
+    name = cluster_meant(configuration, arguments.cluster)
     return name, configuration.clusters[name]
 
 

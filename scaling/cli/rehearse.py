@@ -13,7 +13,7 @@ from catalog.prices import hourly
 from catalog.sizes import Catalog, VmSize
 from scaling.adoption.access import nodepool_command
 from scaling.cli.arguments import add_json_argument
-from scaling.cli.connection import add_connection_arguments, cluster_to_change, connected
+from scaling.cli.connection import add_connection_arguments, cluster_meant, connected
 from scaling.cli.prompts import agreed
 from scaling.cli.tables import wrapped
 from scaling.config.fields import suggestion
@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with connected(arguments) as app:
-        cluster = cluster_to_change(app.configuration(), arguments.cluster)
+        cluster = cluster_meant(app.configuration(), arguments.cluster)
         state = read_state(app.storage.blobs, cluster)
         record = state.rehearsal if state else None
         if record and record.is_running and not arguments.last:

@@ -88,7 +88,10 @@ def leave(prices: Prices, cluster: str, prospect: Prospect, alike: Sequence[Cand
         best = next((bid for bid in bids if bid.is_cheap or not prospect.has_room), None)
         if best is None:
             break
-        reason = f"{best}, against {prices.compared(here)}" if here else f"{best}; in {cluster}, {result.reason}"
+        if here:
+            reason = f"{best.cluster} is cheaper, at {best}, against {prices.compared(here)}"
+        else:
+            reason = f"{best.cluster} can take it, at {best}; in {cluster}, {result.reason}"
         for candidate in waiting.serve(prices.take(best, waiting.copies, known)):
             leaving[candidate.key] = Leaving(reason, verdict, demand.appraisal)
     return leaving

@@ -93,7 +93,7 @@ class MovePrices:
         offer = bid.offers[0][1]
         size = offer.option.size.name if offer.is_covered else None
         reason = (
-            f"${price:.2f} in {cluster} against ${old_price:.2f} an hour, about"
+            f"${price:.2f} in {cluster}{bid.remark} against ${old_price:.2f} an hour, about"
             f" {lasting(timedelta(seconds=work.mean_s))} to run: expected to cost ${moving:,.2f} with the move and"
             f" ${bid.fee:,.2f} of transfer against ${staying:,.2f} without"
         )
@@ -104,7 +104,7 @@ class MovePrices:
         """As within a cluster, a move asks a zone that is out less often than a job that waits does."""
         now = self._prices.now
         offers = market.offers(role, work, now)
-        return [each for each in offers if each.is_cheap and not each.must_wait and (each.unhurried_at or now) <= now]
+        return [each for each in offers if each.is_cheap and (each.unhurried_at or now) <= now]
 
     def _next_stretch_per_hour(self, bid: Bid, work: Work) -> float:
         market, members = self._prices.market(bid.cluster), sum(role.members for role, _ in bid.offers)

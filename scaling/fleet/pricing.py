@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 
+from catalog.prices import remark_on
 from scaling.fleet.assignments import is_silent
 from scaling.fleet.candidates import Candidate
 from scaling.fleet.ports import FleetConfig
@@ -59,9 +60,16 @@ class Bid:
     def is_cheap(self) -> bool:
         return self.offers[0][1].is_cheap
 
+    @property
+    def remark(self) -> str:
+        """Says so if the cost rests on a price that is not the region's."""
+        options = (offer.option for _, offer in self.offers)
+        return next(filter(None, (remark_on(each.pool.offering.price_source(each.size)) for each in options)), "")
+
     def __str__(self) -> str:
+        """It leaves the cluster out, since whoever shows a job's reason has just named that."""
         transfer = f", with ${self.fee:,.2f} of transfer" if self.fee else ""
-        return f"{self.cluster}: ${self.cost:,.2f} expected {self.offers[0][1]}{transfer}"
+        return f"${self.cost:,.2f} expected {self.offers[0][1]}{self.remark}{transfer}"
 
 
 # Finds the offers for a role, given its work in that market.
@@ -244,7 +252,7 @@ class Prices:
     def compared(self, bid: Bid) -> str:
         """As it reads after "against"."""
         out = self.market(bid.cluster).what_is_out(bid.offers[0][0])
-        return f"${bid.cost:,.2f} in {bid.cluster}" + (f", where {out} is out" if out else "")
+        return f"${bid.cost:,.2f} in {bid.cluster}{bid.remark}" + (f", where {out} is out" if out else "")
 
     def why_not(self, candidate: Candidate, cluster: str) -> str:
         """Why a cluster has no bid, and what to do about that."""

@@ -34,7 +34,14 @@ def test_what_only_the_clusters_together_can_tell(tmp_path, capsys, fleet, west,
     clusters = {"east": cluster("east"), "west": cluster("west", **west)}
     fleets = {"gpus": {"clusters": list(clusters), "home": "east", **fleet}}
     (tmp_path / "p.yaml").write_text(yaml.safe_dump({"clusters": clusters, "fleets": fleets}))
-    status = main(["check", str(tmp_path / "p.yaml"), "--json", "--cluster", "gpus", "--regions", regions])
+    status = main(["check", str(tmp_path / "p.yaml"), "--json", "--fleet", "gpus", "--regions", regions])
     findings = [each for each in json.loads(capsys.readouterr().out)["findings"] if each.get("fleet") == "gpus"]
     assert [f"{each['level']} {each['code']}" for each in findings] == expected
     assert status == any(each.startswith("error") for each in expected)
+
+
+def test_options_for_one_cluster_say_that_they_leave_the_others_unchecked(tmp_path, capsys):
+    clusters = {"east": cluster("east"), "west": cluster("west")}
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump({"clusters": clusters, "default_cluster": "east"}))
+    assert main(["check", str(tmp_path / "p.yaml"), "--region", "westus3"]) == 0
+    assert "this is for east, the default_cluster, and not for west" in capsys.readouterr().err

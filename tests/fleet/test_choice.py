@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+from catalog.prices import PriceSource
 from scaling.fleet.candidates import Candidate
 from scaling.fleet.choice import choose
 from scaling.forecast.keys import SHAPES
@@ -37,8 +38,18 @@ def test_the_reason_has_the_figures():
     fleet = Clusters(east=cluster(spot=True, out=[SPOT]), west=cluster(spot=True))
     (choice,) = fleet.choose(held(hours=2))
     assert choice.reason == (
-        "west: $3.43 expected on a new spot node, with $1.00 of transfer, against $8.25 in east, where spot is out"
+        "$3.43 expected on a new spot node, with $1.00 of transfer, against $8.25 in east, where spot is out"
     )
+
+
+def test_a_figure_that_rests_on_another_regions_price_says_so():
+    snapshot, policy = cluster(price=3)
+    borrowed = replace(snapshot.sizes[A100], price_source=PriceSource.EASTUS2)
+    fleet = Clusters(east=cluster(price=4), west=(replace(snapshot, sizes={A100: borrowed}), policy))
+    stays, leaves = fleet.choose(held(hours=1), held(hours=3))
+    assert stays.reason.endswith(" in west (eastus2's price)")
+    assert "on a new regular node (eastus2's price), with" in leaves.reason
+    assert leaves.reason.endswith(" in east")
 
 
 def test_a_job_that_can_wait_waits_at_home_for_spot():

@@ -19,7 +19,7 @@ MOVABLE = Flexibility(movable=True)
 def test_after_a_refusal_a_job_leaves_rather_than_have_a_dear_node_bought():
     fleet, job = Clusters(east=cluster(spot=True, out=[SPOT]), west=cluster(spot=True)), held(submitted_at=ago(hours=1))
     leaving = fleet.review("east", job)[job.id]
-    assert leaving.reason.startswith("west: $")
+    assert leaving.reason.startswith("west is cheaper, at $")
     returned = row(job, "east", verdicts={"east": leaving.verdict}, appraisal=leaving.appraisal)
     assert fleet.where(job, rows={job.id: returned}) == ["west"]
     assert not fleet.review("west", job, verdicts=returned.verdicts, appraisal=leaving.appraisal)

@@ -21,6 +21,19 @@ def start(rig, job_id, cluster, **fields):
     rig.run(seconds=20)
 
 
+def a_move_under_way():
+    """`train` runs on a regular node in the east, and the west, which has only spot, has just ended its dry run."""
+    fleet = {"checkpoints_follow": True}
+    rig = FleetRig({"gpu": {"pools": ["gpu"], "make_pools": False}}, fleet=fleet, each={"west": {"dry_run": True}})
+    for name, priority in (("east", "regular"), ("west", "spot")):
+        rig.clouds[name].add_pool(name, "gpu", A100, zones=["1"], priority=priority)
+    rig.run(seconds=10)
+    start(rig, "train", "east", movable=True, expected_runtime_s=36_000, checkpoint_s=600)
+    rig.configure(fleet=fleet)
+    rig.run(minutes=30, until=lambda: rig.assignment("train").moving_to(rig.now))
+    return rig
+
+
 class Unreadable:
     name = "multikueue"
 

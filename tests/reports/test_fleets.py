@@ -19,6 +19,7 @@ from tests.fleet_rig import FLEET
 from tests.reports.browser import DARK_MODE, Page, measured_on_a_phone
 from tests.reports.fleet_scenes import (
     a_job_with_no_cluster,
+    a_move_under_way,
     a_silent_cluster,
     a_stopped_step,
     an_unreadable_inbox,
@@ -88,6 +89,27 @@ def test_explain_finds_a_job_that_runs_has_ended_or_has_no_cluster(busy):
     assert "has had no cluster since" in said(busy, "explain", "wide")
     assert document(busy, "explain", busy.at("west").usable()[-1])["kind"] == "node"
     assert "east and west have no pod" in said(busy, "explain", "nothing", exits=2)
+
+
+def test_explain_and_status_follow_a_move_to_another_cluster():
+    rig = a_move_under_way()
+    story = said(rig, "explain", "train")
+    assert "It is to move to west (westus3): $" in story
+    assert "It runs on until it has room there." in story
+    rig.run(seconds=20)
+    assert "Job train of the fleet" in said(rig, "explain", "train/moved")
+    assert "train east moving to west" in said(rig, "status")
+    rig.run(minutes=20, until=lambda: rig.assignment("train").move.departure.is_ready)
+    assert "Its room there is ready" in said(rig, "explain", "train")
+
+
+def test_explain_says_if_a_cluster_that_the_job_did_not_get_was_priced_by_another_regions_list():
+    rig = two_regions(regions={"east": "eastus2", "west": "belgiumcentral"})
+    request(rig, "train", gpus=1, fleet=FLEET)
+    rig.run(seconds=20)
+    found = document(rig, "explain", "train")
+    assert found["cluster"] == "east"
+    assert "in belgiumcentral is not known" in found["price_caveat"]
 
 
 def test_explain_with_a_cluster_named_prefers_that_clusters_own_job():

@@ -19,10 +19,11 @@ from scaling.store.job_log import JobLog
 
 
 def live_assignment(fleet: FleetView, subject: str) -> Assignment | None:
-    """By the job's id, or by that or the name of one of its pods or copies."""
+    """By the job's id, or by that or the name of one of its pods or copies, or by what stands in for it in a move."""
     assignments = fleet.assignments.values()
     found = next((each for each in assignments if each.job == subject), None)
     found = found or next((each for each in assignments if id_goes_by(each.job, subject)), None)
+    found = found or next((each for each in assignments if subject in _stand_ins(each)), None)
     if found:
         return found
     for view in fleet.clusters.values():
@@ -31,6 +32,10 @@ def live_assignment(fleet: FleetView, subject: str) -> Assignment | None:
             if job.id in ids and job.fleet_key in fleet.assignments:
                 return fleet.assignments[job.fleet_key]
     return None
+
+
+def _stand_ins(assignment: Assignment) -> list[str]:
+    return [job.id for job in assignment.move.stand_ins] if assignment.move else []
 
 
 def has_own_job(view: ClusterView, job_id: str) -> bool:
@@ -66,17 +71,16 @@ def about_announced_job(fleet: FleetView, job_id: str) -> list[str]:
 
 def about_live_job(fleet: FleetView, assignment: Assignment, subject: str) -> list[str]:
     who, place = f"Job {assignment.job} of the fleet {fleet.name}", fleet.place(assignment.cluster)
-    way = [*_way(fleet, assignment), *_bounds(assignment)]
+    way = [*_way(fleet, assignment), *_bounds(assignment), *_move(fleet, assignment)]
     if assignment.custody is Custody.RETURNED:
         leaving = [f"{who} has left {place}, and is about to be given to a cluster again."]
         return [*(about_unplaced_job(fleet, assignment.job) or leaving), *way]
     if assignment.custody is Custody.GIVEN:
         lead = f"{who} waits in {place}. Until it may start there, it can still go to another cluster."
-    else:
+    elif assignment.moving_to(fleet.now) in (None, assignment.cluster):
         lead = f"{who} is in {place}, which has claimed it, so it starts nowhere else."
-    if assignment.move and (destination := assignment.moving_to(fleet.now)):
-        until = time_and_distance(assignment.move.until, fleet.now)
-        way.append(f"It is to move to {fleet.place(destination)}, if that has room for it by {until}.")
+    else:
+        lead = f"{who} is in {place}, and starts elsewhere only once it has been stopped there."
     if assignment.job in fleet.unplaced:
         way.append(f"It is held up: {fleet.unplaced[assignment.job].reason}.")
     view = fleet.clusters.get(assignment.cluster)
@@ -111,6 +115,18 @@ def _bounds(assignment: Assignment) -> Iterator[str]:
         yield f"It is bound to {listed(terms.regions)}."
     if terms.stays_because:
         yield f"It may run only in {terms.data_in}: {terms.stays_because}."
+
+
+def _move(fleet: FleetView, assignment: Assignment) -> Iterator[str]:
+    move, destination = assignment.move, assignment.moving_to(fleet.now)
+    if move is None or destination is None or destination == assignment.cluster:
+        return
+    place, until = fleet.place(destination), time_and_distance(move.until, fleet.now)
+    yield f"It is to move to {place}: {move.departure.reason}."
+    if move.departure.is_ready:
+        yield f"Its room there is ready, and is kept until {until}."
+    else:
+        yield f"It runs on until it has room there. If it has none by {until}, the move is given up."
 
 
 def _story_now(view: ClusterView, assignment: Assignment, subject: str) -> list[str]:

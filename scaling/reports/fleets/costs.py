@@ -1,7 +1,8 @@
 """What a fleet has cost: its clusters' rent, and apart from that an estimate of its jobs' transfers.
 
 Azure bills no transfer as such, so the estimate is the fleet's own `transfer_price` for each node of each job that
-started away from its data. It counts against no budget.
+started away from its data. It counts against no budget. It is read from each job's trail, which keeps only the
+latest steps, so of a job that has changed cluster more than three times the earliest transfers are missed.
 """
 
 from collections.abc import Iterator, Mapping

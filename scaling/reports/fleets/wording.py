@@ -11,16 +11,12 @@ _LIMITS_IN_DOLLARS = ("max_spend_per_hour", "monthly_budget")
 
 def step_text(step: Handover, now: datetime) -> str:
     deed = f"it was given to {step.cluster}" if step.custody is Custody.GIVEN else f"it left {step.cluster}"
-    return f"At {clock_time(step.at, now)}, {deed}: {reason_of(step)}."
-
-
-def reason_of(step: Handover) -> str:
-    """A bid begins with its cluster's name, which would be said twice."""
-    return step.reason.removeprefix(f"{step.cluster}: ").removesuffix(".")
+    return f"At {clock_time(step.at, now)}, {deed}: {step.reason.removesuffix('.')}."
 
 
 def standing(job: FleetJobStatus) -> str:
-    return f"moving to {job.moving_to}" if job.moving_to else job.custody.value
+    """A move's room is kept for a moment after the job has been given to that cluster."""
+    return job.custody.value if job.moving_to in (None, job.cluster) else f"moving to {job.moving_to}"
 
 
 def limit_row(limit: LimitStatus) -> tuple[str, str, str]:

@@ -239,7 +239,7 @@ class Market:
         cheapest = min(families, key=attrgetter("slot_price"), default=None)
         if cheapest is None or any(self._zones.of(cheapest.key, pool).chance >= 0.5 for pool in cheapest.pools):
             return None
-        return "spot" if cheapest.priority is Priority.SPOT else cheapest.size.name
+        return "spot" if cheapest.priority is Priority.SPOT else f"the cheapest size, {cheapest.size.name},"
 
     @cached_property
     def _boot_times(self) -> dict[str, float]:
