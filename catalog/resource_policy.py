@@ -42,8 +42,14 @@ def make_job_resource_policy(
 ) -> JobResourcePolicy:
     """The requests and limits of a job with `gpu_limit` GPUs on the VM size `sku`.
 
-    `config["job_resource_policy"]` is "default" or "gpu_proportional". With no `metadata`, the built-in catalog
-    describes the size. `quota` is there for DLWorkspace's callers, and changes nothing.
+    `config["job_resource_policy"]` is "default" or "gpu_proportional". The keys `default_cpurequest`,
+    `default_cpulimit`, `default_memoryrequest` and `default_memorylimit` replace the default policy's amounts.
+
+    `metadata[resource][sku]` is `{"per_node": ..., "schedulable_ratio": ...}`, for "cpu", "memory" and "gpu". With no
+    `metadata`, the built-in catalog describes the size; `size_metadata` makes it for any other. `quota` is there for
+    DLWorkspace's callers, and changes nothing.
+
+    An unknown policy or size, or more GPUs than the size has, raises `catalog.errors.InputError`, a `ValueError`.
     """
     config = config or {}
     policy = config.get("job_resource_policy", "default")

@@ -1,7 +1,13 @@
 """VM sizes, and the catalog of them for one region.
 
 `sizes.csv` holds the built-in figures of eastus2, and `regions.py` what differs elsewhere.
-docs/catalog.md credits their sources.
+docs/catalog.md credits their sources. These figures are estimates:
+
+- The source mixes Linux and Windows prices for the AMD v5 series, so each of those series uses its lowest rate a CPU.
+- The temp disks of CPU sizes from after 2020 are set by series, or are 0 until a refresh.
+- ND96asr_v4, ND40rs_v2, ND96isr_MI300X_v5 and the HB120 sizes are not in the source's list for eastus2. They have no
+  zones there, and US list prices from public price tables.
+- The four P40 sizes are retired. They have no zones, and their prices are old ones.
 """
 
 import csv

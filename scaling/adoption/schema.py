@@ -52,7 +52,7 @@ class _AsTyped(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described = super().model_schema(schema)
         described.pop("title", None)
-        for name, comment in _comments(schema["cls"]):
+        for name, comment in descriptions_of(schema["cls"]):
             if name in described.get("properties", {}):
                 described["properties"][name]["description"] = comment
         return described
@@ -101,7 +101,7 @@ def _converted(convert: Callable[[Any], Any], sample: Any) -> Any:
         return None
 
 
-def _comments(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+def descriptions_of(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
     """The comment above a field is its description."""
     for base in reversed(model.__mro__):
         if issubclass(base, BaseModel) and base is not BaseModel:

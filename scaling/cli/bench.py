@@ -29,10 +29,28 @@ from scaling.provisioning_bench.target import BENCH_TAG, Target
 
 _CLEANING_POLL = timedelta(seconds=5)
 _HOW_TO_CLEAN = "`poolcast bench --clean --cluster ID` removes what a run has left."
+_NOTES = (
+    "It exits with 1 if a case failed or was slower than earlier runs, or if you answered no; with 2 on bad input; "
+    "and on a signal with 128 plus its number.",
+    "",
+    "A step begins once the nodes of the step before are ready, and `ramp` is all the steps up as one. Steps down "
+    "lower the count, so AKS chooses and drains the nodes.",
+    "",
+    "In JSON, `duration_s` is from the request that AKS accepted until the pool is at rest, or gone. `ready_s` is from "
+    "that request until 50, 70, 90, 99 and 100 per cent of the new nodes are Ready and advertise their GPUs. "
+    "`waited_s` is the time to get the request accepted, which is in no other figure: AKS allows a pool 20 writes, and "
+    "then one a minute. `resolution_s` is the longest gap between two looks, and so the most by which a figure is "
+    "late. `verdict` is `ok`, `regression`, `no baseline` or `failed`, and `comparisons` says why.",
+    "",
+    "A figure is compared with the latest 20 runs of the same operation and case, and needs 3. It has regressed when "
+    "it exceeds their median by more than all of these: a fifth, 15 seconds, its `resolution_s`, and 3 standard "
+    "deviations. Regressed runs join the history, so a lasting change becomes the new normal. To start afresh, use a "
+    "new --history file.",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It exits with 1 if a case failed or was slower than earlier runs, or if you answered no."
+    parser.epilog = "\n".join(_NOTES)
     parser.add_argument(
         "matrix",
         nargs="?",

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from catalog.sizes import builtin_catalog
+from scaling.adoption.schema import descriptions_of
 from scaling.cli.arguments import ANY_CONFIG_FILE, add_json_argument
 from scaling.cli.tables import format_table, wrapped
 from scaling.config.configuration import Configuration, read_configuration
-from scaling.config.modes import AUTO_KEYS
+from scaling.config.modes import AUTO_KEYS, Mode
 from scaling.config.modes_builtin import AUTO, BASIC
 from scaling.config.modes_warnings import mode_warnings
 
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "name",
         nargs="?",
         metavar="MODE",
-        help="show every setting of this mode (default: all modes, by how they differ from `basic`)",
+        help="show every setting of this mode, and its effect (default: all modes, by how they differ from `basic`)",
     )
     parser.add_argument(
         "--config",
@@ -46,9 +47,14 @@ def run(arguments: argparse.Namespace) -> int:
         title = f"{name} (active)" if name == active else name
         print(wrapped(f"{title}: {settings['info']}", rest="    "))
         in_full = arguments.name or name in (AUTO, BASIC)
-        rows = [(key, json.dumps(value)) for key, value in settings.items() if in_full or value != basic[key]]
-        heading = "setting" if in_full else "differs from basic in"
-        table = format_table((heading, "value"), [row for row in rows if row[0] != "info"])
+        shown = [key for key, value in settings.items() if key != "info" and (in_full or value != basic[key])]
+        if arguments.name:
+            effects = dict(descriptions_of(Mode))
+            rows = [(key, json.dumps(settings[key]), effects.get(key, "See docs/auto.md.")) for key in shown]
+            table = format_table(("setting", "value", "effect"), rows)
+        else:
+            heading = "setting" if in_full else "differs from basic in"
+            table = format_table((heading, "value"), [(key, json.dumps(settings[key])) for key in shown])
         print("".join(f"  {line}\n" for line in table.splitlines()))
     for text in warnings:
         print(wrapped(text, "warning: ", "  "))

@@ -40,10 +40,15 @@ class _Shared(Section):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
+    # The share of the queue that counts, from 0 to 1.
     pending_jobs_percent: Share = 1.0
+    # False orders the queue by priority and then age, instead of by size.
     resource_sorting: bool = True
+    # Only these sizes are bought.
     allowed_flavor_names: Names = ()
+    # The run time, in seconds, that a forecast scales to 0.
     time_range_min: Seconds = 1
+    # The run time, in seconds, that a forecast scales to 1.
     time_range_max: Seconds = 1000
 
 
@@ -51,37 +56,72 @@ class Mode(_Shared):
     """The defaults are the settings of `basic`."""
 
     info: Text = ""
+    # Seconds between routine cycles. The shortest of a cluster's modes counts, and auto takes every tick.
     service_frequency: Seconds = 60
+    # The most memory of the nodes that limit_workers counts, in TB of 1,000 GiB. 0 is no limit.
     limit_memory: Annotated[Amount, _or_else(0)] = 0
+    # The most nodes on their way for one lot. 0 is no limit.
     limit_worker_starts: Cap = 0
+    # The most nodes, over all of a cluster's groups that use the mode. 0 is no limit.
     limit_workers: Cap = 0
+    # The most nodes by size, as in {Standard_E64ds_v5: 4}. 0 is no limit.
     limit_flavor_usage: Annotated[dict[str, Cap], _or_else({})] = Field(default_factory=dict)
+    # Slots for each job.
     scale_force: Annotated[Amount, Field(le=1000)] = 0.6
+    # While nodes exist, the seconds that a job must have waited, or a node been idle.
     scale_delay: Seconds = 60
+    # Seconds idle before a node goes, if longer than scale_delay. It stays while a waiting job fits it.
     worker_cool_down: Seconds = 60
+    # Taken off the force for each usable node.
     worker_weight: Amount = 0
+    # The latest run's weight in a forecast. 0 takes the plain mean.
     smoothing_coefficient: Share = 0
+    # Where its name gives none, a job's time is from all jobs of its size. Not with flavor_depth -2.
     forecast_by_flavor_history: bool = False
+    # A job's time is the mean of its name's finished runs.
     forecast_by_job_history: bool = False
+    # Above 0, first take away the jobs that the present nodes will start within the threshold.
     forecast_active_worker: Annotated[int, Field(ge=0)] = 0
+    # Start one node if the present nodes will start no job within the threshold.
     forecast_occupied_worker: bool = False
+    # The threshold: the scaled run time from which a job counts as a whole slot.
     job_time_threshold: Threshold = 0.5
+    # The threshold by size.
     flavor_time_threshold: Annotated[dict[str, Threshold], _or_else({})] = Field(default_factory=dict)
+    # Names match above this difflib ratio, and the best match wins.
     job_match_value: Share = 0.95
+    # The second step in cleaning a job's name: remove digits.
     job_name_remove_numbers: bool = True
+    # The first step in cleaning a job's name: remove numbers in parentheses, such as (123).
     job_name_remove_num_brackets: bool = True
+    # The third step in cleaning a job's name: remove what this regular expression matches.
     job_name_remove_pattern: Annotated[str, Field(max_length=1000), AfterValidator(checked_pattern), _or_else("")] = ""
+    # The last step in cleaning a job's name: remove any text in parentheses.
     job_name_remove_text_within_parentheses: bool = True
+    # A fraction keeps that share of the sizes, dearest first, rounded up. A whole number drops that many of the
+    # cheapest.
     flavor_restriction: Annotated[Amount, AfterValidator(_restriction), _or_else(0)] = 0
+    # The size for every single job that fits it. It is not traded for a large one.
     flavor_default: Text = ""
+    # Only sizes with a temp disk are bought.
     flavor_ephemeral: bool = True
+    # 1 rules GPU sizes out, -1 allows only those, and 0 allows any.
     flavor_gpu: Annotated[Whole, Field(ge=-1, le=1)] = 1
+    # The lots that are bought for: -1 is all, and k from 0 up the first k + 1. -2 makes one lot, on the dearest size
+    # needed. -3 is the first lot that yields a node.
     flavor_depth: Annotated[Whole, Field(ge=-3)] = -1
+    # Always put several jobs on a large size.
     large_flavors: bool = False
+    # The search for a large size stops at a high-memory one: 8 GiB or more a vCPU, and no GPU.
     large_flavors_except_hmf: bool = True
+    # Use large sizes when this many nodes are due. 0 is never.
     auto_activate_large_flavors: Cap = 10
+    # While jobs wait, close the nodes that are dearer than any of them needs. Reopen them if one does.
     drain_large_nodes: bool = False
+    # Close only high-memory nodes.
     drain_only_hmf: bool = False
+    # Above 0, close a size once it has not been needed for so many seconds. -k closes at most half of (its nodes - k)
+    # at a time.
     drain_delay: Annotated[Whole, Field(ge=-1_000_000, le=10 * 365 * 86400)] = 0
 
     @property

@@ -3,7 +3,9 @@ import json
 import pytest
 import yaml
 
+from scaling.adoption.schema import descriptions_of
 from scaling.cli.main import main
+from scaling.config.modes import Mode
 from tests.components import shared_data
 
 
@@ -49,3 +51,9 @@ def test_plan_makes_the_recorded_decisions_of_de_nbi_s_autoscaler(capsys, tmp_pa
         )
         started = answer(capsys, "plan", what_if, "--config", config, "--mode", case["mode"])["start"]
         assert sorted((each["vm_size"], each["count"]) for each in started) == sorted(case["start"].items()), case
+
+
+def test_a_named_mode_says_what_each_of_its_keys_does(capsys):
+    assert set(dict(descriptions_of(Mode))) == set(Mode.model_fields) - {"info"}
+    assert main(["modes", "basic"]) == 0
+    assert "scale_force 0.6 Slots for each job." in " ".join(capsys.readouterr().out.split())
