@@ -163,13 +163,20 @@ AUTO_KEYS = (
 
 
 class Scaling(_Shared):
+    # The mode where neither the group nor the cluster names one. Empty is auto.
     active_mode: Text = ""
     mode: Annotated[dict[str, Annotated[Mode, _or_else({})]], _or_else({})] = Field(default_factory=dict)
+    # It turns no source on or off. slurm gets a warning if the cluster has no slurm block.
     scheduler: Annotated[Literal["slurm", "kubernetes"] | None, BeforeValidator(lower_case)] = None
+    # Rebuild the forecasts from the stored runs when the configuration changes.
     database_reset: bool = False
+    # A Slurm field or pod label that stands in for a job's name.
     pattern_id: Text = ""
+    # Days of history to weigh, and to load from Slurm at first start.
     history_recall: Annotated[Count, Field(le=3650)] = 14
+    # Nodes that are never used, closed or removed, nor counted in a mode's limits. A group's max_nodes counts them.
     ignore_workers: Names = ()
+    # A link that reports show.
     portal_webapp_link: Text = ""
     # These belong to the SimpleVM portal, and have no effect.
     portal_scaling_link: Text = ""

@@ -2,6 +2,10 @@
 
 What storage fails to take stays in the cluster's state, and each cycle tries again. What it will never take is set
 aside. Either is an alarm.
+
+The backlog is bounded, and is part of the state. So a checkpoint that forgets an operation or moves a source's cursor
+also holds whatever of theirs is not stored yet. A snapshot is not tried again, and a row that is set aside is listed
+with the rejected messages.
 """
 
 import logging

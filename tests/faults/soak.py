@@ -1,4 +1,20 @@
-"""Many more histories than the test suite runs. A failure names its history's number, by which it can be run again."""
+"""Many more histories than the test suite runs. A failure names its history's number, by which it can be run again.
+
+A history drives the real cycle, and checks the promises, the spend meter and what is learnt. Its faults are duplicates,
+late timers, 429s, 5xx, 412s, lost and late writes, stale lists, storage outages, lost leases, crashes, tables that take
+no writes, evictions, outside edits and cordons, failed upgrades, damaged blobs, renamed groups and wrong clocks. They
+come under every combination of what is unconfirmed about AKS, which the sandbox's `Quirks` lists.
+
+The histories have jobs, gangs, services, broken nodes, changed templates, and jobs that are held and moved. Storage is
+in memory, and contract tests hold it to Azurite. Submitters keep the rules for reporting nodes. Services have no
+replicas, disruption budgets or affinities.
+
+`--fleet` runs the histories of two or three clusters, in `fleet/`. They add clusters that are out or leave, waits that
+run out, and cycles in the middle of one another. Their jobs come by message, never through MultiKueue.
+
+`python -m tests.faults.soak 1 NUMBER` repeats one history. `test_mutants.py` breaks Poolcast on purpose, and expects a
+history to fail.
+"""
 
 import argparse
 import gc

@@ -1,4 +1,7 @@
-"""A real etcd, API server, scheduler and controller manager on loopback, from conda-forge. There is no kubelet."""
+"""A real etcd, API server, scheduler and controller manager on loopback, from conda-forge. There is no kubelet.
+
+Poolcast has only the shipped role in these tests, and they use each of its rights.
+"""
 
 import base64
 import json

@@ -1,4 +1,7 @@
-"""Builders of slurmrestd's records, and a stand-in server for what a real one cannot be made to say."""
+"""Builders of slurmrestd's records, and a stand-in server for what a real one cannot be made to say.
+
+It stands in for slurmdbd too, and was checked once against a real one for each REST version but v0.0.39.
+"""
 
 import json
 import threading

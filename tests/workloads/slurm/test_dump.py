@@ -1,4 +1,7 @@
-"""Saved replies: the recorded ones of Slurm 22.05, 24.05 and 25.05, and broken ones."""
+"""Saved replies: the recorded ones of Slurm 22.05, 24.05 and 25.05, and broken ones.
+
+The recorded replies are from Slurm-web (https://github.com/rackslab/Slurm-web, MIT).
+"""
 
 import json
 from collections import Counter
