@@ -68,7 +68,8 @@ def take_in(
     # Only once the ended runs are stored may their sources forget them.
     state.sources.update({name: report.memory for name, report in seen.workloads.reports.items()})
     notes += seen.workloads.notes
-    return learn_arrivals(replace(snapshot, forecasts=forecasts), config.policy, config.planner_cache)
+    snapshot = replace(snapshot, forecasts=forecasts)
+    return learn_arrivals(snapshot, config.policy, config.planner_cache, fleet.arrivals if fleet else None)
 
 
 def _sync(

@@ -1,6 +1,6 @@
 """Everything outside the controller. The app gives it Azure and storage; a replay gives it a simulation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
@@ -10,6 +10,7 @@ from scaling.aks.spot import SpotApi
 from scaling.controller.sharing import Sharing
 from scaling.controller.state import State
 from scaling.controller.state.events import JournalEntry
+from scaling.forecast.arrivals import Seen
 from scaling.model.decision import Decision
 from scaling.model.forecasts import Forecasts
 from scaling.model.snapshot import Snapshot
@@ -42,6 +43,9 @@ class FleetMember(Protocol):
 
     def screen(self, snapshot: Snapshot) -> Snapshot:
         """Without the fleet's jobs that the cluster has not been given."""
+
+    def arrivals(self, seen: Iterable[Seen], since: datetime) -> Iterable[Seen]:
+        """The jobs that count as having come since then, given those that the cluster has seen itself."""
 
     def review(self, snapshot: Snapshot, decision: Decision) -> Snapshot | None:
         """`None` if the decision may be carried out. Otherwise a snapshot to plan again, which has fewer jobs."""

@@ -25,6 +25,10 @@ class Choice:
     cluster: str | None
     reason: str
     appraisal: Appraisal | None = None
+    # Whether the cluster is the best only because it has room.
+    is_for_room: bool = False
+    # Whether a spare node in the cluster that has the job's data would have kept it there.
+    wanted_a_spare: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from scaling.fleet.candidates import Candidate, Choice
 from scaling.fleet.pricing import Bid, Demand, Prices
+from scaling.fleet.spares import is_for_room, spare_would_keep
 
 
 def count_in(prices: Prices, given: Iterable[Candidate], cluster: str) -> None:
@@ -34,7 +35,9 @@ def give(
             yield from _ask_for_room(prices, demand, clusters, waiting)
             break
         best = bids[0]
-        choice = Choice(best.cluster, _why(prices, demand, bids, clusters, known), demand.appraisal)
+        reason = _why(prices, demand, bids, clusters, known)
+        for_room, missed = is_for_room(prices, demand, bids), spare_would_keep(prices, demand, best)
+        choice = Choice(best.cluster, reason, demand.appraisal, is_for_room=for_room, wanted_a_spare=missed)
         yield waiting.serve(prices.take(best, waiting.copies, known)), choice
     if waiting.copies:
         causes = (f"{cluster}: {prices.why_not(alike[0], cluster)}" for cluster in fleet)

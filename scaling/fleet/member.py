@@ -1,10 +1,11 @@
 """A cluster's part in its fleet, as its cycle calls it: keep to the jobs that it has, claim them, or return them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from scaling.fleet.arrivals import arrivals_in
 from scaling.fleet.assignments import returned, why_not_in
 from scaling.fleet.candidates import Candidate, Leaving
 from scaling.fleet.choice import better_elsewhere, quotes_of, with_next_review, with_review
@@ -20,6 +21,7 @@ from scaling.fleet.moves import (
 )
 from scaling.fleet.ports import Board, BoardError, FleetConfig
 from scaling.fleet.progress import progress_in, with_progress
+from scaling.forecast.arrivals import Seen
 from scaling.model.availability import EvictedJob
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.fleet import Assignment, Custody
@@ -27,7 +29,6 @@ from scaling.model.jobs import Job, JobLocation
 from scaling.model.quotes import Quotes, Verdict
 from scaling.model.reasons import ReasonCode
 from scaling.model.snapshot import Snapshot
-from scaling.planner.policies.history import without_arrivals
 
 # Each is a write that the cycle waits for. The next cycle goes on with the rest.
 _MAX_RETURNS_IN_A_CYCLE = 500
@@ -50,10 +51,10 @@ class Member:
             assignments = board.assignments()
         except BoardError as error:
             self._problem = str(error)
+        self._rows = assignments
         self._own = {key: each for key, each in assignments.items() if self._is_own(each)}
         self._with_moves = {key: each for key, each in assignments.items() if each.move and each.move.stand_ins}
         self._claimed_now: set[str] = set()
-        self._passed_through: list[Job] = []
         # Those that the cluster has seen itself.
         self._evictions: Mapping[str, EvictedJob] = {}
 
@@ -63,6 +64,9 @@ class Member:
         snapshot = with_stand_ins(self._without_others_jobs(snapshot), self._arriving(snapshot.now))
         leaving = [each for each in self._own.values() if self._is_leaving(each, snapshot.now)]
         return with_departures(snapshot, leaving)
+
+    def arrivals(self, seen: Iterable[Seen], since: datetime) -> Iterable[Seen]:
+        return arrivals_in(self._cluster, seen, self._rows, since)
 
     def review(self, snapshot: Snapshot, decision: Decision) -> Snapshot | None:
         parts: dict[str, list[Job]] = defaultdict(list)
@@ -81,10 +85,7 @@ class Member:
             for key in parts:
                 self._keep(key, is_held=key in held, is_starting=key in starting)
             self._claimed_now |= starting
-        if len(self._own) == before:
-            return None
-        passed_through, self._passed_through = self._passed_through, []
-        return self._without_others_jobs(without_arrivals(snapshot, passed_through))
+        return None if len(self._own) == before else self._without_others_jobs(snapshot)
 
     def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
         decision = self._begin_moves(snapshot, self._follow_arrivals(decision))
@@ -177,9 +178,6 @@ class Member:
 
     def _return(self, key: str, why: Leaving, snapshot: Snapshot, parts: list[Job]) -> None:
         assignment = self._own.pop(key)
-        # Where the data is, a spare would have kept the job. Anywhere else, it says nothing of the jobs to come.
-        if self._cluster not in (assignment.terms.data_in, *assignment.verdicts):
-            self._passed_through += parts
         progress = progress_in(replace(snapshot, evicted_jobs=self._evictions), parts[0])
         if progress:
             assignment = replace(assignment, progress={**assignment.progress, self._cluster: progress})

@@ -18,6 +18,8 @@ from scaling.workloads.source import Inbox, SourceError
 
 # Each job is a write to storage and one to its inbox, and the step waits for them all. The next goes on with the rest.
 MAX_JOBS_IN_A_STEP = 500
+# Of a gang with more roles, only these are stored in its row.
+_PARTS_FOR_FORECASTS = 4
 
 
 @dataclass(slots=True, kw_only=True)
@@ -169,7 +171,9 @@ class _Step:
             except SourceError as error:
                 return f"it could not be withdrawn from {was_in}: {error}"
         assignment = self._given(inbox, job, candidate.terms, choice.cluster, choice.reason)
-        assignment = replace(assignment, appraisal=choice.appraisal)
+        assignment = replace(assignment, appraisal=choice.appraisal, came_for_room=choice.is_for_room)
+        if choice.wanted_a_spare:
+            assignment = replace(assignment, arrival=job.parts[:_PARTS_FOR_FORECASTS])
         if job.starts_unaided:
             assignment = replace(assignment, custody=Custody.CLAIMED)
         if stored := self._store(assignment):

@@ -72,26 +72,6 @@ def with_jobs(arrivals: Arrivals, jobs: Iterable[Seen], run_times: RunTimes) -> 
     return arrivals if ordered == arrivals.streams else Arrivals(streams=ordered)
 
 
-def without_job(arrivals: Arrivals, job: Job) -> Arrivals:
-    """Takes back a job that was counted, and has gone elsewhere. It stays in `counted`, and so never counts again."""
-    streams, time_s = list(arrivals.streams), _slot_s(_second(job))
-    for number, stream in enumerate(streams):
-        if _key(stream.shape) != _key(job.shape) or time_s not in stream.times_s:
-            continue
-        amounts = dict(zip(stream.times_s, stream.amounts, strict=True))
-        asked = job.count * job.shape.nodes * job.shape.resources.worth
-        amounts[time_s] -= asked
-        # Amounts are stored to five figures.
-        if amounts[time_s] < asked / 1000:
-            del amounts[time_s]
-        streams[number] = replace(stream, times_s=tuple(amounts), amounts=tuple(amounts.values()))
-    return Arrivals(streams=tuple(stream for stream in streams if stream.times_s))
-
-
-def _slot_s(second: int) -> int:
-    return -(-second // RESOLUTION_S) * RESOLUTION_S
-
-
 def _key(shape: Shape) -> _Key:
     return shape.resources.gpus, shape.constraints
 
@@ -129,7 +109,7 @@ def _extended(stream: ArrivalStream, groups: Sequence[list[Seen]], run_times: Ru
     news = [(alike, count) for alike, count in zip(groups, copies, strict=True) if count]
     added: dict[int, float] = defaultdict(float)
     for second, share in new_share.items():
-        added[_slot_s(second)] += share * asked[second]
+        added[-(-second // RESOLUTION_S) * RESOLUTION_S] += share * asked[second]
     times_s, amounts = list(stream.times_s), list(stream.amounts)
     for time_s, amount in added.items():
         index = bisect_left(times_s, time_s)

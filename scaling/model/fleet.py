@@ -122,6 +122,10 @@ class Assignment:
     # What it was last priced by; and by cluster, what each found when it last returned the job.
     appraisal: Appraisal | None = None
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    # For the forecasts of arrivals: its first few parts, if a spare would have kept it with its data; and whether it
+    # went to its cluster only for room that was there.
+    arrival: tuple[Job, ...] = ()
+    came_for_room: bool = False
     # By cluster that it has left: the runs that it had there.
     progress: Mapping[str, EvictedJob] = field(default_factory=dict)
     # Its latest move to another cluster, if it has had one.

@@ -16,8 +16,11 @@ from scaling.controller.ports import Ports
 from scaling.controller.sharing import Neighbours, Sharing
 from scaling.controller.state import State
 from scaling.fleet.member import Member
+from scaling.fleet.moves import has_cheap_nodes
 from scaling.fleet.ports import FleetConfig, FleetPorts
 from scaling.fleet.step import run_step
+from scaling.model.pools import Priority
+from scaling.model.reasons import ReasonCode
 from scaling.simulation.board import MemoryBoard
 from scaling.simulation.cloud import SimulatedCloud
 from scaling.simulation.cluster import SimulatedCluster
@@ -32,6 +35,8 @@ from scaling.workloads.merge import QUEUE
 TEMPLATE_POOL = "template"
 # How often jobs may change hands in one tick. The next goes on from there.
 _MAX_ROUNDS = 4
+# A waiting job with one of these is not returned merely because another cluster has changed.
+_STAYS = frozenset({ReasonCode.WAITING_IS_FREE, ReasonCode.QUEUE_CLEARS, ReasonCode.NODES_ARRIVING})
 
 
 class PoolcastScaler:
@@ -196,6 +201,9 @@ class _Dispatcher:
             result = run_step(self._config, self._ports)
             self.is_due = result.has_more
             self._wake(result.given_to)
+            if any(row.arrival and row.trail[-1].at == now for row in self._board.assignments().values()):
+                # Its forecast of arrivals counts some jobs that went elsewhere.
+                fleet.home.has_news = True
 
     def cycle(self, controller: _Controller) -> None:
         name = controller.cluster.name
@@ -211,22 +219,25 @@ class _Dispatcher:
         if name in self._board.requoted:
             self._board.requoted.clear()
             self.is_due |= bool(self.inbox.unplaced) or bool(self._board.quotes()[name].closed_because)
-            for other in self._fleet.clusters:
-                if other is not controller.cluster and self._minds_quotes(other, controller.cluster):
-                    other.has_news = True
+            for minding in self._controllers.values():
+                if minding is not controller and self._minds_quotes(minding, name):
+                    minding.cluster.has_news = True
 
     def _wake(self, clusters: set[str]) -> None:
         for name in clusters | self._board.moves_changed_in:
             self._controllers[name].wake()
         self._board.moves_changed_in.clear()
 
-    def _minds_quotes(self, cluster: SimulatedCluster, other: SimulatedCluster) -> bool:
-        """Whether it has a job that could leave for the other: a waiting one, or a movable one on a dearer node."""
-        if cluster.waiting:
+    def _minds_quotes(self, controller: _Controller, other: str) -> bool:
+        """Whether it has a job that could leave for the other before the cycle that it has asked for anyway."""
+        results = controller.last.decision.results if controller.last else ()
+        if any(not _STAYS.intersection(result.codes) for result in results):
             return True
-        lowest = {size.name: size.spot_price_per_hour or size.price_per_hour for size in other.world.sizes}
+        if not has_cheap_nodes(self._config, {other: self._board.quotes()[other]}):
+            return False
+        # Those that have a node, or one on its way, give it up only if it is a regular one.
         return any(
-            machine.price_per_hour > lowest.get(machine.vm_size, 0)
-            and any(run.job.movable for run in machine.running.values())
-            for machine in cluster.machines.values()
+            any(run.job.movable for run in machine.running.values()) if machine.ready else controller.cluster.waiting
+            for machine in controller.cluster.machines.values()
+            if machine.market.priority is Priority.REGULAR
         )

@@ -13,8 +13,8 @@ from scaling.planner import learn_arrivals, plan
 from scaling.planner.allowance import Allowances
 from scaling.planner.context import PlanContext
 from scaling.simulation.board import MemoryBoard
-from tests.builders import NOW, actions, ago
-from tests.fleet.clusters import AT_HOME, HOUR, REGULAR, SPOT, Clusters, cluster, held, row
+from tests.builders import NOW, actions, ago, node
+from tests.fleet.clusters import HOUR, REGULAR, SPOT, Clusters, cluster, held, row
 
 
 def board_with(fleet, assignment):
@@ -25,10 +25,11 @@ def board_with(fleet, assignment):
     return board
 
 
-def cycle(fleet, board, name, job, **changes):
+def cycle(fleet, board, name, *jobs, **changes):
     """The snapshot that the cluster's cycle would act on."""
     member, policy = Member(fleet.config, name, board), fleet.config.policies[name]
-    snapshot = learn_arrivals(member.screen(replace(fleet.snapshots[name], jobs=(job,), **changes)), policy)
+    snapshot = member.screen(replace(fleet.snapshots[name], jobs=jobs, **changes))
+    snapshot = learn_arrivals(snapshot, policy, counting=member.arrivals)
     return member.review(snapshot, plan(snapshot, policy)) or snapshot
 
 
@@ -47,11 +48,33 @@ def test_the_work_that_a_job_has_done_counts_in_its_next_cluster():
     assert Allowances(in_west).kept_s(job) == 5.1 * HOUR
 
 
-def test_a_job_that_only_passed_through_is_no_reason_for_a_spare():
-    fleet, job = Clusters(east=cluster(out=[REGULAR]), west=cluster()), held()
-    for terms, streams in ((AT_HOME, 1), (Terms(data_in="west"), 0)):
-        snapshot = cycle(fleet, board_with(fleet, row(job, "east", terms)), "east", job)
-        assert (snapshot.jobs, len(snapshot.memory.arrivals.streams)) == ((), streams)
+def arrivals(fleet, name, assignment, *jobs):
+    snapshot = cycle(fleet, board_with(fleet, assignment), name, *jobs)
+    return sum(len(stream.times_s) for stream in snapshot.memory.arrivals.streams)
+
+
+def test_a_job_that_came_only_for_an_idle_node_is_no_reason_for_a_spare():
+    idle, job = [node("idle", "regular")], held()
+    for out, is_for_room in (([], True), ([REGULAR], False)):
+        fleet = Clusters(east=cluster(out=out), west=cluster(nodes=idle))
+        (choice,) = fleet.choose(job)
+        assert (choice.cluster, choice.is_for_room) == ("west", is_for_room)
+        assert arrivals(fleet, "west", row(job, "west", came_for_room=is_for_room), job) == (not is_for_room)
+
+
+def test_home_learns_of_the_jobs_that_went_elsewhere_if_a_spare_would_have_kept_them():
+    fleet, job = Clusters(east=cluster(), west=cluster(), north=cluster()), held()
+    assert arrivals(fleet, "east", row(job, "west", arrival=(job,))) == 1
+    assert arrivals(fleet, "north", row(job, "west", arrival=(job,))) == 0
+
+    out = Clusters(east=cluster(out=[REGULAR]), west=cluster())
+    assert out.choose(job)[0].wanted_a_spare
+    assert not out.choose(job, terms=Terms(data_in="east", regions=("westus",)))[0].wanted_a_spare
+    # A regular spare would keep the first job, but a spot one in west is cheaper. None would keep the second.
+    no_spot = Clusters(east=cluster(spot=True, out=[SPOT]), west=cluster(spot=True))
+    dear = Clusters(east=cluster(price=9), west=cluster())
+    choices = [*no_spot.choose(held(hours=0.6)), *dear.choose(held(hours=9))]
+    assert [(each.cluster, each.wanted_a_spare) for each in choices] == [("west", False)] * 2
 
 
 def test_an_evicted_job_is_taken_back_before_a_dear_node_is_bought_for_it():

@@ -8,14 +8,14 @@ from functools import lru_cache
 from scaling.config.modes_builtin import AUTO
 from scaling.config.modes_sizes import by_price
 from scaling.config.policy import Policy
-from scaling.forecast.arrivals import Seen, as_seen, countable_since, with_jobs, without_job
+from scaling.forecast.arrivals import Seen, as_seen, countable_since, with_jobs
 from scaling.forecast.averages import Averaging
 from scaling.forecast.learner import Learner
 from scaling.forecast.runtimes import RunTimes
 from scaling.forecast.trimming import trimmed
 from scaling.model.arrivals import Patience
 from scaling.model.forecasts import Forecasts, NameRule
-from scaling.model.jobs import Job, JobRun
+from scaling.model.jobs import JobRun
 from scaling.model.resources import Resources
 from scaling.model.snapshot import Snapshot
 from scaling.model.tuning import USUAL_TUNING
@@ -25,8 +25,13 @@ from scaling.planner.context import PlanContext
 from scaling.planner.policies.filters import groups_by_mode
 from scaling.planner.provisioning.options import NodeOptions, usual_boot_s
 
+# Given the jobs that a snapshot shows to have come since a time, those that are to count.
+Counting = Callable[[Iterable[Seen], datetime], Iterable[Seen]]
 
-def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None) -> Snapshot:
+
+def learn_arrivals(
+    snapshot: Snapshot, policy: Policy, cache: PlannerCache | None = None, counting: Counting | None = None
+) -> Snapshot:
     """The snapshot with its new jobs added to `memory.arrivals`. Call it before `plan`, which hands them on.
 
     No job counts twice, so it is safe to call again on the same jobs.
@@ -36,8 +41,11 @@ def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | Non
         return snapshot
     pools = {pool.name for pool in snapshot.pools if policy.group_of(pool) in groups}
     known = snapshot.memory.arrivals
+    seen: Iterable[Seen] = _lately_submitted(snapshot, pools)
+    if counting:
+        seen = counting(seen, countable_since(known, snapshot.now))
     # Spare nodes must not be bought for a team that may buy none.
-    jobs = [job for job in _lately_submitted(snapshot, pools) if job.team not in snapshot.spent_teams]
+    jobs = [job for job in seen if job.team not in snapshot.spent_teams]
     urgent = jobs
     if jobs and may_allow_a_wait(policy, jobs):
         allowances = Allowances(PlanContext(snapshot, policy, cache))
@@ -47,15 +55,6 @@ def learn_arrivals(snapshot: Snapshot, policy: Policy, cache: PlannerCache | Non
     if arrivals is known and patience is snapshot.memory.patience:
         return snapshot
     return replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals, patience=patience))
-
-
-def without_arrivals(snapshot: Snapshot, jobs: Iterable[Job]) -> Snapshot:
-    """The snapshot as if these jobs had not come. One that says that it can wait was not counted."""
-    arrivals = snapshot.memory.arrivals
-    for job in jobs:
-        if job.flexibility.max_wait_s is None and job.flexibility.deadline is None:
-            arrivals = without_job(arrivals, job)
-    return replace(snapshot, memory=replace(snapshot.memory, arrivals=arrivals))
 
 
 def _with_patience_of(known: Patience, jobs: Sequence[Seen], urgent: Sequence[Seen], step: float) -> Patience:
