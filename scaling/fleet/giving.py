@@ -80,7 +80,7 @@ def _queue(
         copies = min(places // roles[0].members, waiting.copies)
         if copies > 0 and prices.could_run(demand.parts, cluster):
             market.queued += copies * roles[0].members
-            reason = f"{cluster}: it waits there for a running job to end, since no cluster can buy a node for it"
+            reason = "it waits there for a running job to end, since no cluster can buy a node for it"
             yield waiting.serve(copies), Choice(cluster, reason, demand.appraisal)
 
 
@@ -99,7 +99,7 @@ def _ask_for_room(
         if waiting.copies and market.lacks_only_the_fleets_room(role):
             if not market.queued:
                 market.queued += role.members
-                reason = f"{cluster}: it waits there until other clusters free room under the fleet's limits"
+                reason = "it waits there until other clusters free room under the fleet's limits"
                 yield waiting.serve(1), Choice(cluster, reason, demand.appraisal)
             return
 

@@ -150,7 +150,7 @@ class _Step:
         cluster = assignment.moving_to(self._now)
         if cluster is None or self._why_not_in(cluster, candidate.terms):
             return None
-        return Choice(cluster, f"moved to {cluster}, {assignment.move.departure.reason}")
+        return Choice(cluster, f"it has moved there for {assignment.move.departure.reason}")
 
     def _give(self, inbox: Inbox, job: FleetJob, candidate: Candidate, choice: Choice) -> str | None:
         """Returns why the job still has no cluster, if it has none."""

@@ -81,10 +81,9 @@ def test_explain_finds_a_job_that_runs_has_ended_or_has_no_cluster(busy):
     assert "has been running since" in "".join(running["sentences"])
     ended = said(busy, "explain", "early")
     assert "Its last cluster was west (westus3)" in ended
-    assert "given to west: $" in ended
     assert "early finished at" in ended
-    story = said(busy, "explain", "train")
-    way = [story.index(words) for words in ("given to east", "ZonalAllocationFailed", "left east", "given to west")]
+    steps = ("given to east: $", "ZonalAllocationFailed", "left east: west is cheaper, at $", "given to west: $")
+    way = [ended.index(words) for words in steps]
     assert way == sorted(way)
     assert "has had no cluster since" in said(busy, "explain", "wide")
     assert document(busy, "explain", busy.at("west").usable()[-1])["kind"] == "node"
