@@ -48,7 +48,8 @@ class _Step:
         self._assignments = dict(ports.board.assignments())
         self._quotes = ports.board.quotes()
         self._inboxes = {inbox.name: inbox for inbox in ports.inboxes}
-        self._writes_left = MAX_JOBS_IN_A_STEP
+        # The two are counted apart, so that new jobs do not wait while many rows are brought up to date.
+        self._givings_left = self._updates_left = MAX_JOBS_IN_A_STEP
 
     def run(self) -> StepResult:
         jobs_by_inbox = self._read_inboxes()
@@ -91,14 +92,16 @@ class _Step:
         return jobs_by_inbox
 
     def _close_ended(self, jobs_by_inbox: Mapping[str, Sequence[FleetJob]]) -> None:
-        live = {job.key for jobs in jobs_by_inbox.values() for job in jobs}
-        ended = [each for each in self._assignments.values() if each.inbox in jobs_by_inbox and each.key not in live]
+        live = {job.key: job for jobs in jobs_by_inbox.values() for job in jobs}
+        read = (each for each in self._assignments.values() if each.inbox in jobs_by_inbox)
+        ended = [each for each in read if each.key not in live or _has_taken_its_id(live[each.key], each)]
         # Between the two attempts of a move, an inbox may list the job as ended.
         ended = [
             each for each in ended if not (each.move and each.move.departure.is_ready and each.moving_to(self._now))
         ]
         for assignment in ended[:MAX_JOBS_IN_A_STEP]:
             self._ports.board.close(assignment, self._now)
+            del self._assignments[assignment.key]
 
     def _follow(self, inbox: Inbox, job: FleetJob, terms: Terms) -> bool:
         """Brings the job's row up to date with its inbox, and says whether the job is free to be given."""
@@ -108,13 +111,13 @@ class _Step:
             return False
         why = assignment and self._why_not_in(assignment.cluster, terms)
         if assignment and why and self._can_take_back(inbox, job, assignment):
-            assignment = self._store(returned(assignment, why, self._now))
+            assignment = self._update(returned(assignment, why, self._now))
             if assignment is None:
                 return False
         if assignment is None or assignment.custody is Custody.RETURNED:
             return True
         if assignment.terms != terms:
-            assignment = self._store(replace(assignment, terms=terms))
+            assignment = self._update(replace(assignment, terms=terms))
         if assignment and job.sent_to != assignment.cluster:
             self._send(inbox, job, assignment)
         return False
@@ -137,7 +140,7 @@ class _Step:
             assignment = self._given(inbox, job, terms, cluster, "it has started there")
         assignment = replace(assignment, custody=Custody.CLAIMED, terms=terms)
         if assignment != stored:
-            self._store(assignment)
+            self._update(assignment)
 
     def _why_not_in(self, cluster: str, terms: Terms) -> str | None:
         return why_not_in(self._config.settings, cluster, self._quotes.get(cluster), terms, self._now)
@@ -156,10 +159,10 @@ class _Step:
         """Returns why the job still has no cluster, if it has none."""
         if choice.cluster is None:
             return job.held_because or choice.reason
-        if not self._writes_left:
+        if not self._givings_left:
             self._result.has_more = True
             return None
-        self._writes_left -= 1
+        self._givings_left -= 1
         was_in = job.sent_to
         if was_in is None and job.is_fenced and candidate.assignment:
             # A restarted submitter's new key has no answer yet, while its old one may still name the cluster.
@@ -176,8 +179,11 @@ class _Step:
             assignment = replace(assignment, arrival=job.parts[:_PARTS_FOR_FORECASTS])
         if job.starts_unaided:
             assignment = replace(assignment, custody=Custody.CLAIMED)
-        if stored := self._store(assignment):
+        stored = self._store(assignment)
+        if stored:
             self._send(inbox, job, stored)
+        elif assignment.version is None:
+            return "its row in storage cannot be written; `poolcast status` says why"
         return None
 
     def _given(self, inbox: Inbox, job: FleetJob, terms: Terms, cluster: str, reason: str) -> Assignment:
@@ -199,13 +205,23 @@ class _Step:
             nodes=sum(part.count * part.shape.nodes for part in job.parts),
         )
 
-    def _store(self, assignment: Assignment) -> Assignment | None:
-        """`None` if a cluster has changed the row since it was read. The next step sees how."""
-        stored = self._ports.board.swap(assignment)
-        if stored is None:
+    def _update(self, assignment: Assignment) -> Assignment | None:
+        """`None` if it is left to the next step."""
+        if not self._updates_left:
             self._result.has_more = True
-        else:
+            return None
+        stored = self._store(assignment)
+        if stored:
+            self._updates_left -= 1
+        return stored
+
+    def _store(self, assignment: Assignment) -> Assignment | None:
+        """`None` if it was not written. No cluster makes a row, so another step would not help with a new one."""
+        stored = self._ports.board.swap(assignment)
+        if stored:
             self._assignments[stored.key] = stored
+        elif assignment.version is not None:
+            self._result.has_more = True  # the next step sees how a cluster has changed it
         return stored
 
     def _send(self, inbox: Inbox, job: FleetJob, assignment: Assignment) -> None:
@@ -215,3 +231,9 @@ class _Step:
             self._result.unplaced[job.id] = f"it could not be sent to {assignment.cluster}: {error}"
         else:
             self._result.given_to.add(assignment.cluster)
+
+
+def _has_taken_its_id(job: FleetJob, assignment: Assignment) -> bool:
+    """Whether the row is that of a job which has run and ended, and this one came under its id between two steps."""
+    is_new = job.is_fenced and job.sent_to is None and job.last_ran_in is None
+    return is_new and assignment.terms.has_run

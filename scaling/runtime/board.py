@@ -1,5 +1,6 @@
 """A fleet's board in a storage account."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -11,8 +12,10 @@ from scaling.model.fleet import Assignment
 from scaling.model.quotes import Quotes
 from scaling.model.reasons import ReasonCode
 from scaling.store.assignments import AssignmentCache, Assignments, ClosedAssignments
-from scaling.store.ports import StorageError, Tables
+from scaling.store.ports import RefusedRowError, StorageError, Tables
 from scaling.store.quotes import PublishedQuotes
+
+logger = logging.getLogger(__name__)
 
 
 class StoredBoard:
@@ -31,6 +34,8 @@ class StoredBoard:
         # What the last reading gave, or `None` if there has been none; and its rows that could not be read.
         self.last_read: Mapping[str, Assignment] | None = None
         self.notes: list[Note] = []
+        # On the rows that storage has refused to take.
+        self.refusals: list[Note] = []
         self.last_quotes: Mapping[str, Quotes] = {}
 
     def assignments(self) -> Mapping[str, Assignment]:
@@ -43,7 +48,14 @@ class StoredBoard:
     def swap(self, assignment: Assignment) -> Assignment | None:
         self._confirm_lease()
         with _board_call():
-            return self._assignments.swap(assignment)
+            try:
+                return self._assignments.swap(assignment)
+            except RefusedRowError as error:
+                # A row holds some of what its job asks for, and one job that is too large must stop no other.
+                text = f"cannot be placed or moved, since its row is refused: {error}"
+                logger.error("%r %r", assignment.job, text)
+                self.refusals.append(Note(assignment.job, text, ReasonCode.NOT_RECORDED))
+                return None
 
     def close(self, assignment: Assignment, now: datetime) -> None:
         self._confirm_lease()

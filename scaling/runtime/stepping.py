@@ -90,6 +90,7 @@ def _step(app: App, fleet: ManagedFleet, lane: Lane, lease: Lease) -> None:
             confirm_lease=lease.confirm,
         )
         result = run_step(fleet.config(), ports)
+        result.notes += board.refusals
         if lane is Lane.MESSAGES:
             # Every fleet has this lane, so it sees to what concerns the whole board.
             _close_orphans(board, {inbox.name for inbox in (*ports.inboxes, *fleet.scheduler_inboxes())}, now)

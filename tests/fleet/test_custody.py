@@ -168,3 +168,15 @@ def test_a_job_that_has_run_leaves_only_if_nothing_is_lost(settings, fields, lea
     fleet.cycle("east", job, halted="it is paused")
     fleet.step()
     assert (fleet.row(job).cluster == "west") is leaves
+
+
+def test_a_step_takes_back_only_so_many_jobs_from_a_silent_cluster(monkeypatch):
+    fleet = Parties(east=cluster(), west=cluster())
+    jobs = [fleet.submit(held()) for _ in range(3)]
+    fleet.step()
+    silence_east(fleet)
+    monkeypatch.setattr("scaling.fleet.step.MAX_JOBS_IN_A_STEP", 2)
+    assert fleet.step().has_more
+    assert sorted(map(fleet.custody, jobs)) == [("east", Custody.GIVEN), *[("west", Custody.GIVEN)] * 2]
+    fleet.step()
+    assert {fleet.custody(job) for job in jobs} == {("west", Custody.GIVEN)}
