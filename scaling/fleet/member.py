@@ -3,30 +3,23 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from scaling.fleet.arrivals import arrivals_in
-from scaling.fleet.assignments import returned, why_not_in
+from scaling.fleet.assignments import returned
 from scaling.fleet.candidates import Candidate, Leaving
-from scaling.fleet.choice import better_elsewhere, quotes_of, with_next_review, with_review
-from scaling.fleet.moves import (
-    followed,
-    has_cheap_nodes,
-    may_begin_a_move,
-    movable_on_dear_nodes,
-    running_jobs,
-    statuses_of,
-    with_departures,
-    with_stand_ins,
-)
-from scaling.fleet.ports import Board, BoardError, FleetConfig
+from scaling.fleet.choice import better_elsewhere, quotes_of, with_review
+from scaling.fleet.cycle_board import CycleBoard
+from scaling.fleet.mover import Mover
+from scaling.fleet.moves import running_jobs
+from scaling.fleet.ports import Board, FleetConfig
 from scaling.fleet.progress import progress_in, with_progress
 from scaling.forecast.arrivals import Seen
 from scaling.model.availability import EvictedJob
 from scaling.model.decision import ActionKind, Decision, Note
 from scaling.model.fleet import Assignment, Custody
 from scaling.model.jobs import Job, JobLocation
-from scaling.model.quotes import Quotes, Verdict
+from scaling.model.quotes import Verdict
 from scaling.model.reasons import ReasonCode
 from scaling.model.snapshot import Snapshot
 
@@ -38,35 +31,26 @@ class Member:
     """Lasts for one cycle. While the board fails, the cluster's own jobs are served, and the fleet's stay held."""
 
     def __init__(self, config: FleetConfig, cluster: str, board: Board) -> None:
-        self._config, self._cluster, self._board = config, cluster, board
-        self._quotes: Mapping[str, Quotes] | None = None
-        self._problem: str | None = None
+        self._config, self._cluster, self._board = config, cluster, CycleBoard(board)
+        self._mover = Mover(config, cluster, self._board)
         # How many jobs this cycle has returned. After any, the fleet step should run.
         self.returns = 0
-        # The other clusters that should have a cycle, since a move to or from them has changed.
-        self.to_wake: set[str] = set()
-        # They are read before the sources are. So a job that a source shows as held was held after its last claim.
-        assignments: Mapping[str, Assignment] = {}
-        try:
-            assignments = board.assignments()
-        except BoardError as error:
-            self._problem = str(error)
-        self._rows = assignments
-        self._own = {key: each for key, each in assignments.items() if self._is_own(each)}
-        self._with_moves = {key: each for key, each in assignments.items() if each.move and each.move.stand_ins}
+        self._own = {key: each for key, each in self._board.assignments.items() if self._is_own(each)}
         self._claimed_now: set[str] = set()
         # Those that the cluster has seen itself.
         self._evictions: Mapping[str, EvictedJob] = {}
 
+    @property
+    def to_wake(self) -> set[str]:
+        return self._mover.to_wake
+
     def screen(self, snapshot: Snapshot) -> Snapshot:
         self._evictions = snapshot.evicted_jobs
         snapshot = with_progress(snapshot, self._cluster, self._own)
-        snapshot = with_stand_ins(self._without_others_jobs(snapshot), self._arriving(snapshot.now))
-        leaving = [each for each in self._own.values() if self._is_leaving(each, snapshot.now)]
-        return with_departures(snapshot, leaving)
+        return self._mover.show_in(self._without_others_jobs(snapshot), self._own.values())
 
     def arrivals(self, seen: Iterable[Seen], since: datetime) -> Iterable[Seen]:
-        return arrivals_in(self._cluster, seen, self._rows, since)
+        return arrivals_in(self._cluster, seen, self._board.assignments, since)
 
     def review(self, snapshot: Snapshot, decision: Decision) -> Snapshot | None:
         parts: dict[str, list[Job]] = defaultdict(list)
@@ -88,35 +72,23 @@ class Member:
         return None if len(self._own) == before else self._without_others_jobs(snapshot)
 
     def publish(self, snapshot: Snapshot, decision: Decision) -> Decision:
-        decision = self._begin_moves(snapshot, self._follow_arrivals(decision))
+        decision = self._mover.begin_moves(snapshot, self._mover.follow_arrivals(decision), self._own)
         quotes = quotes_of(self._config, self._cluster, snapshot, decision)
         waiting = [self._own[job.fleet_key] for job in snapshot.jobs if job.fleet_key in self._own]
         quotes = replace(quotes, latest_given=max((each.trail[-1].at for each in waiting), default=None))
         if any(each.custody is Custody.GIVEN for each in waiting):
             decision = with_review(self._config, self._cluster, decision)
-        if self._problem:
+        if self._board.problem:
             quotes = replace(quotes, closed_because="it cannot read which jobs it has been given")
-        try:
-            self._board.publish(quotes)
-        except BoardError as error:
-            self._problem = str(error)
-        if self._problem is None:
+        self._board.publish(quotes)
+        if self._board.problem is None:
             return decision
-        text = f"cannot be reached in storage, so its jobs stay held: {self._problem}"
+        text = f"cannot be reached in storage, so its jobs stay held: {self._board.problem}"
         note = Note(f"fleet {self._config.name}", text, ReasonCode.SOURCE_UNREADABLE)
         return replace(decision, notes=(*decision.notes, note))
 
     def _is_own(self, assignment: Assignment) -> bool:
         return assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
-
-    def _is_leaving(self, assignment: Assignment, now: datetime) -> bool:
-        other = assignment.moving_to(now)
-        if other is None or other == self._cluster:
-            return False
-        return not why_not_in(self._config.settings, other, self._all_quotes().get(other), assignment.terms, now)
-
-    def _arriving(self, now: datetime) -> list[Assignment]:
-        return [each for each in self._with_moves.values() if each.moving_to(now) == self._cluster]
 
     def _without_others_jobs(self, snapshot: Snapshot) -> Snapshot:
         if all(not job.fleet_key or job.fleet_key in self._own for job in snapshot.jobs):
@@ -130,37 +102,9 @@ class Member:
                 jobs.append(replace(job, steering=None))
         return replace(snapshot, jobs=tuple(jobs))
 
-    def _follow_arrivals(self, decision: Decision) -> Decision:
-        """Says in their rows whether the jobs that are moving here have room. A cycle must come when a move lapses."""
-        arriving, moments = self._arriving(decision.at), [decision.requeue_at]
-        if not arriving:
-            return decision
-        statuses = statuses_of(decision)
-        for assignment in arriving:
-            assert assignment.move is not None
-            move = followed(assignment.move, statuses, decision.at)
-            if move != assignment.move and self._swap(replace(assignment, move=move)):
-                self.to_wake |= {assignment.cluster} - {self._cluster}
-            moments.append(max(move.until, decision.at + timedelta(seconds=1)))
-        return replace(decision, requeue_at=min(filter(None, moments)))
-
-    def _begin_moves(self, snapshot: Snapshot, decision: Decision) -> Decision:
-        keys = movable_on_dear_nodes(snapshot, decision) & self._own.keys()
-        if not keys or snapshot.halted or snapshot.dry_run or not has_cheap_nodes(self._config, self._all_quotes()):
-            return decision
-        candidates = {key: self._own[key] for key in keys if may_begin_a_move(self._own[key], snapshot.now)}
-        if candidates:
-            from scaling.fleet.departures import departures  # it brings NumPy
-
-            as_decided = replace(snapshot, memory=decision.memory)
-            for moving in departures(self._config, self._cluster, candidates, self._all_quotes(), as_decided):
-                if self._swap(moving):
-                    self.to_wake.add(moving.moving_to(snapshot.now) or self._cluster)
-        return with_next_review(self._config, self._cluster, decision)
-
     def _return_some(self, snapshot: Snapshot, decision: Decision, held: Mapping[str, list[Job]]) -> None:
         for key in held:
-            if self._is_leaving(self._own[key], snapshot.now):
+            if self._mover.is_leaving(self._own[key], snapshot.now):
                 # Nothing was found against this cluster, so the job may come back if the other has closed by then.
                 reason = f"it has stopped, to move to {self._own[key].moving_to(snapshot.now)}"
                 self._return(key, Leaving(reason, Verdict(at=snapshot.now, cost=0)), snapshot, held[key])
@@ -168,7 +112,7 @@ class Member:
         if not held:
             return
         candidates = [Candidate(key, jobs, self._own[key].terms, self._own[key]) for key, jobs in held.items()]
-        leaving = better_elsewhere(self._config, self._cluster, candidates, self._all_quotes(), snapshot, decision)
+        leaving = better_elsewhere(self._config, self._cluster, candidates, self._board.quotes(), snapshot, decision)
         for key, why in leaving.items():
             if self.returns < _MAX_RETURNS_IN_A_CYCLE:
                 self._return(key, why, snapshot, held[key])
@@ -183,38 +127,19 @@ class Member:
             assignment = replace(assignment, progress={**assignment.progress, self._cluster: progress})
         verdicts = {**assignment.verdicts, self._cluster: why.verdict}
         assignment = replace(assignment, verdicts=verdicts, appraisal=why.appraisal or assignment.appraisal)
-        self._swap(returned(assignment, why.reason, snapshot.now))
+        self._board.swap(returned(assignment, why.reason, snapshot.now))
         self.returns += 1
 
     def _keep(self, key: str, *, is_held: bool, is_starting: bool) -> None:
         """Says in a waiting job's row whether it may be running. If that fails, the job is left out of this cycle."""
         stored = self._own[key]
-        wanted = replace(stored, custody=Custody.GIVEN if is_held and not is_starting else Custody.CLAIMED)
-        if wanted.move and wanted.move.stand_ins and wanted.move.departure.destination.cluster == self._cluster:
-            wanted = replace(wanted, move=replace(wanted.move, stand_ins=(), failures=0))
-            self._with_moves.pop(key, None)
+        custody = Custody.GIVEN if is_held and not is_starting else Custody.CLAIMED
+        wanted = replace(self._mover.on_arrival(stored), custody=custody)
         # A row that is claimed already is written all the same, or an earlier cycle that hangs could still free it.
         if wanted != stored or (is_held and is_starting):
             del self._own[key]
-            if written := self._swap(wanted):
+            if written := self._board.swap(wanted):
                 self._own[key] = written
-
-    def _swap(self, assignment: Assignment) -> Assignment | None:
-        if self._problem:
-            return None  # one wait for storage is enough
-        try:
-            return self._board.swap(assignment)
-        except BoardError as error:
-            self._problem = str(error)
-            return None
-
-    def _all_quotes(self) -> Mapping[str, Quotes]:
-        if self._quotes is None:
-            try:
-                self._quotes = self._board.quotes()
-            except BoardError:
-                self._quotes = {}  # every job stays
-        return self._quotes
 
 
 def _held(snapshot: Snapshot, parts: Mapping[str, list[Job]]) -> set[str]:
