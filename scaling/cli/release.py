@@ -1,19 +1,28 @@
 """`poolcast release`."""
 
 import argparse
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from catalog.errors import InputError
 from scaling.adoption.autoscaler import Range
+from scaling.adoption.pool_edits import EditResult
 from scaling.adoption.release import Wish, release, release_held_jobs
 from scaling.cli.arguments import KUBECONFIG
 from scaling.cli.connection import STORAGE_VARIABLE, add_storage_argument, cluster_access
 from scaling.cli.handover import add_handover_arguments, configured_cluster, editor_for, report
 from scaling.cli.release_submitters import release_submitters
 from scaling.config.clusters import Cluster, split_resource_id
+from scaling.config.configuration import read_configuration
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.model.pools import MAX_NODES_PER_POOL
+from scaling.store.names import CONFIG_BLOB
+
+_DISPATCHER = (
+    "once the app has stopped, nobody gives MultiKueue's jobs a cluster until you unset multiKueue.dispatcherName in "
+    "Kueue's configuration on the manager, and restart Kueue. Its own dispatcher heeds no binding to regions"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,10 +85,23 @@ def run(arguments: argparse.Namespace) -> int:
     )
     access = cluster_access(cluster.resource_id, arguments)
     schedulers = access.schedulers(cluster, arguments.kubeconfig)
-    submitters = () if arguments.pools else release_submitters(arguments, cluster.resource_id, name)
+    rest = (
+        ()
+        if arguments.pools
+        else chain(release_submitters(arguments, cluster.resource_id, name), _advice_on_dispatching(arguments, name))
+    )
     if arguments.held_jobs:
-        return report(chain(release_held_jobs(schedulers, dry_run=arguments.dry_run), submitters), arguments)
-    return report(chain(release(editor_for(access, cluster, arguments), schedulers, wish), submitters), arguments)
+        return report(chain(release_held_jobs(schedulers, dry_run=arguments.dry_run), rest), arguments)
+    return report(chain(release(editor_for(access, cluster, arguments), schedulers, wish), rest), arguments)
+
+
+def _advice_on_dispatching(arguments: argparse.Namespace, name: str | None) -> Iterator[EditResult]:
+    if name is None:
+        yield EditResult("if a fleet dispatches for MultiKueue", _DISPATCHER)
+        return
+    for fleet_name, fleet in read_configuration(arguments.config or Path(CONFIG_BLOB)).fleets.items():
+        if fleet.multikueue and name in (*fleet.clusters, fleet.multikueue.manager):
+            yield EditResult(f"fleet {fleet_name}", _DISPATCHER)
 
 
 def _cluster(arguments: argparse.Namespace) -> tuple[str | None, Cluster]:

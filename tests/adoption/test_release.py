@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from scaling.sandbox.aks import Quirks
 from tests.adoption.estate import autoscaled
@@ -124,3 +125,15 @@ def test_a_count_that_a_failure_inflated_is_not_handed_over_and_other_pools_stil
 def test_bad_options_change_nothing(estate_of, words):
     estate = adopted(estate_of)
     assert (estate.command("release", *words).status, estate.autoscaling("gpu")) == (2, None)
+
+
+def test_it_says_that_multikueue_needs_its_own_dispatcher_back(estate_of):
+    estate = adopted(estate_of)
+    assert "dispatcherName" not in estate.command("release").out
+    written = yaml.safe_load(estate.file.read_text())
+    ((name, cluster),) = written["clusters"].items()
+    written["clusters"]["other"] = cluster | {"resource_id": estate.resource_id + "2"}
+    written["fleets"] = {"gpus": {"clusters": [name, "other"], "home": name, "multikueue": {"kubeconfig": "hub"}}}
+    estate.file.write_text(yaml.safe_dump(written))
+    for options in ((), ("--held-jobs",)):
+        assert "multiKueue.dispatcherName" in estate.command("release", "--cluster", name, *options).out
