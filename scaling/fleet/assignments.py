@@ -34,8 +34,8 @@ def why_not_in(fleet: Fleet, cluster: str, quotes: Quotes | None, terms: Terms, 
 
 def terms_of(job: FleetJob, fleet: Fleet) -> Terms:
     bindings = [set(job.regions)] if job.regions else []
-    for part in job.parts:
-        team = fleet.teams.get(part.team)
+    for name in job.teams.union(part.team for part in job.parts):
+        team = fleet.teams.get(name)
         if team and team.regions:
             bindings.append(set(team.regions))
     regions = tuple(sorted(set.intersection(*bindings))) if bindings else None

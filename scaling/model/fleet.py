@@ -23,6 +23,8 @@ class FleetJob:
     parts: tuple[Job, ...]
     # The regions that it is bound to; empty for any.
     regions: tuple[str, ...] = ()
+    # Teams whose bindings hold besides those of its parts, as one does that only the job's own object names.
+    teams: frozenset[str] = frozenset()
     # The only clusters that its inbox could send it to; `None` for any.
     clusters: tuple[str, ...] | None = None
     # Why it is given to no cluster for now, such as that its binding cannot be read.

@@ -48,5 +48,7 @@ def connect_inboxes(
         resource_id = settings.resource_id or ""
         reach = KubernetesSettings(kubeconfig=settings.kubeconfig, context=settings.context)
     manager = api(resource_id, reach, "infra/multikueue-role.yaml")
-    at_home = clusters[fleet.home].kubernetes or KubernetesSettings()
-    return [MultiKueueInbox(name, settings, manager, workers, at_home, configuration.scaling.pattern_id)]
+    # A home without Kubernetes does not say what a pod's team is, and a team's binding rests on that.
+    readings = (clusters[cluster].kubernetes for cluster in (fleet.home, *fleet.clusters))
+    reading = next(filter(None, readings), KubernetesSettings())
+    return [MultiKueueInbox(name, settings, manager, workers, reading, configuration.scaling.pattern_id)]

@@ -3,6 +3,9 @@ import yaml
 
 from catalog.errors import InputError
 from scaling.config.configuration import parse_configuration
+from scaling.config.kubernetes import KubernetesSettings
+from scaling.runtime.dispatcher import connect_inboxes
+from scaling.workloads.kubernetes.multikueue import inbox
 
 CLUSTER_ID = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerService/managedClusters/"
 
@@ -44,3 +47,12 @@ def test_two_fleets_cannot_share_a_manager():
     other = {"clusters": ["c"], "home": "c", "multikueue": {"resource_id": CLUSTER_ID + "C"}}
     with pytest.raises(InputError, match="same MultiKueue manager"):
         parsed({"manager": "c"}, other=other)
+
+
+def test_teams_are_read_as_in_a_cluster_with_kubernetes_if_the_home_has_none(monkeypatch):
+    configuration = parsed({"manager": "c"})
+    by_label = KubernetesSettings(team="label")
+    for name, settings in (("a", None), ("b", by_label)):
+        configuration.clusters[name] = configuration.clusters[name].model_copy(update={"kubernetes": settings})
+    monkeypatch.setattr(inbox, "MultiKueueInbox", lambda fleet, block, manager, workers, reading, label: reading)
+    assert connect_inboxes(configuration, "gpus", None, None, {}) == [by_label]

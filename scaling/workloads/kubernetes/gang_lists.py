@@ -125,7 +125,7 @@ def _wanted_of_kueue(inventory: ClusterObjects) -> Iterator[tuple[str, type[Obje
         if kueue.may_have_movable:
             yield f"/apis/{version}/clusterqueues", ClusterQueue
             yield f"/apis/{version}/localqueues", LocalQueue
-        if any(is_copy(each) and each.status.is_true("Admitted") for each in kueue.unsettled(inventory.pods)):
+        if any(kueue.fleet_key(each) and each.status.is_true("Admitted") for each in kueue.unsettled(inventory.pods)):
             yield "/apis/batch/v1/jobs", OwningJob
     elif any(request.workload_id and is_ours_to_answer(request) for request in inventory.requests):
         for version in KUEUE_VERSIONS:

@@ -12,7 +12,7 @@ from scaling.workloads.kubernetes.disruption_budgets import DisruptionBudgets
 from scaling.workloads.kubernetes.documents import Template
 from scaling.workloads.kubernetes.inventory import ClusterObjects
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload
-from scaling.workloads.kubernetes.kueue_objects import pod_set_key
+from scaling.workloads.kubernetes.kueue_objects import pod_set_key, pods_by_workload
 from scaling.workloads.kubernetes.multikueue.record import is_copy
 from scaling.workloads.kubernetes.occupancy import Room
 from scaling.workloads.kubernetes.pods import Pod, protection_of
@@ -65,7 +65,15 @@ class KueueMoves:
         job = self._inventory.owning_jobs.get(f"{workload.metadata.namespace}/{workload.batch_job}")
         if workload.batch_job and (job is None or job.status.succeeded):
             return "its Job may have finished completions, which MultiKueue would have it redo"
+        if any(each.count for each in workload.status.reclaimable_pods) or self._succeeded[workload.metadata.id]:
+            return "some of its pods have succeeded, and MultiKueue would have them run again"
         return None
+
+    @cached_property
+    def _succeeded(self) -> Mapping[str, list[Pod]]:
+        """By Workload."""
+        pods = (pod for pod in self._inventory.pods if pod.phase == "Succeeded")
+        return pods_by_workload(self._inventory.gangs.kueue.with_our_check(), pods)
 
     def _objections(
         self, workload: KueueWorkload, template: Template, job: Job, running: Sequence[Pod]

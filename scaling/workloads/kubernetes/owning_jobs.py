@@ -115,14 +115,9 @@ class OwningJobs:
 
     def read(self, pods: Iterable[Pod], afresh: Collection[str], now: datetime) -> Mapping[str, OwningJob]:
         """By id: the Jobs of these pods, and those named in `afresh`."""
-        return self.read_by_id({pod.owning_job for pod in pods if pod.owning_job}, afresh, now)
-
-    def read_by_id(
-        self, wanted: Collection[tuple[str, str]], afresh: Collection[str], now: datetime
-    ) -> Mapping[str, OwningJob]:
-        """Each that is wanted is given by its id and UID."""
         if self._known_since is None or abs(now - self._known_since) >= _KEPT_FOR:
             self._known, self._known_since = {}, now
+        wanted = {pod.owning_job for pod in pods if pod.owning_job}
         known = {key: job for key, job in self._known.items() if key in wanted}
         missing = {(job_id, uid) for job_id, uid in wanted if (job_id, uid) not in known or job_id in afresh}
         listed: dict[str, OwningJob] = {}

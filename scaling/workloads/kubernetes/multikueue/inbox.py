@@ -8,6 +8,7 @@ which sees whether the pods have stopped, can hand the job on.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
+from http import HTTPStatus
 
 from scaling.config.kubernetes import KubernetesSettings
 from scaling.config.multikueue import MultiKueueSettings
@@ -17,6 +18,7 @@ from scaling.workloads.kubernetes.events import NOT_DISPATCHED
 from scaling.workloads.kubernetes.gate_patches import STATUS
 from scaling.workloads.kubernetes.multikueue.jobs import ANOTHER_DISPATCHER, Dispatch, FleetJobs
 from scaling.workloads.kubernetes.multikueue.manager import ChangedError, Manager
+from scaling.workloads.kubernetes.multikueue.owners import OwnerReader
 from scaling.workloads.kubernetes.multikueue.workers import Copy, CopyState, Worker
 from scaling.workloads.kubernetes.multikueue.writer import Writer
 from scaling.workloads.kubernetes.provisioning import OF_ONE_OBJECT
@@ -27,6 +29,9 @@ from scaling.workloads.source import SourceError
 CHOICE = "poolcast/choice"
 # The next step goes on with the rest.
 MAX_WRITES_IN_A_TELLING = 100
+_OF_EVERY_WRITE = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+# A refusal may come late, as from a webhook that is down.
+_MAX_FAILING_NAMESPACES = 5
 _REWORD_AFTER = timedelta(minutes=1)
 _MAX_MESSAGE_LENGTH = 1024
 
@@ -47,6 +52,7 @@ class MultiKueueInbox:
     ) -> None:
         """`workers` is by cluster. `reading` says what a job's team is, and whether it gets events."""
         self._manager, self._posts_events = Manager(manager), reading.events
+        self._owners = OwnerReader(manager)
         self._workers = {cluster: Worker(api) for cluster, api in workers.items()}
         self._worker_names = {cluster: settings.worker_name(cluster) for cluster in workers}
         self._fleet_jobs = FleetJobs(fleet, self._worker_names, reading, identity_label)
@@ -62,7 +68,7 @@ class MultiKueueInbox:
         for worker in self._workers.values():
             worker.forget()
         objects = self._manager.read(now)
-        dispatches = self._fleet_jobs.read(objects, self._manager.jobs_of(objects.workloads, now), now)
+        dispatches = self._fleet_jobs.read(objects, self._owners.read(objects.workloads, now), now)
         self._dispatches = {dispatch.job.key: dispatch for dispatch in dispatches}
         self._worded_at = {key: at for key, at in self._worded_at.items() if key in self._dispatches}
         return [dispatch.job for dispatch in dispatches]
@@ -72,6 +78,11 @@ class MultiKueueInbox:
         why_not = _why_not_to(dispatch.job, cluster)
         if why_not:
             raise SourceError(why_not)
+        if self._outage:
+            raise self._outage
+        owners = self._owners.read_again(dispatch.workload, now)
+        if not owners.say_the_same_as(dispatch.owners):
+            raise SourceError(owners.problem or "its marks have changed meanwhile, or what it has finished")
         if dispatch.record.sent_to not in (None, cluster) and not self.withdraw(job, now, still_ours):
             raise SourceError(f"it may still start in {dispatch.record.sent_to}")
         message = f"Sent to {cluster}: {assignment.reason}"[:_MAX_MESSAGE_LENGTH]
@@ -103,17 +114,26 @@ class MultiKueueInbox:
 
     def tell(self, unplaced: Mapping[str, str], now: datetime, still_ours: Callable[[], None]) -> None:
         rest = [dispatch for key, dispatch in self._dispatches.items() if key not in self._sent]
+        # By namespace. A Workload that is too large to store, or a webhook, must not stop other tenants' jobs.
+        refusals: dict[str, RefusedError] = {}
         with self._writing(now, still_ours) as writer:
             for dispatch in in_turns(rest, lambda each: each.workload.metadata.namespace):
-                if writer.writes >= MAX_WRITES_IN_A_TELLING:
-                    return
+                if writer.writes >= MAX_WRITES_IN_A_TELLING or len(refusals) >= _MAX_FAILING_NAMESPACES:
+                    break
+                namespace = dispatch.workload.metadata.namespace
+                if namespace in refusals:
+                    continue
                 try:
                     self._follow(dispatch, unplaced.get(dispatch.job.key), writer)
                 except ChangedError:
                     continue
                 except RefusedError as error:
-                    if error.status not in OF_ONE_OBJECT:
+                    if error.status in _OF_EVERY_WRITE:
                         raise
+                    if error.status not in OF_ONE_OBJECT:
+                        refusals[namespace] = error
+        if refusals:
+            raise next(iter(refusals.values()))
 
     @contextmanager
     def _writing(self, now: datetime, still_ours: Callable[[], None]) -> Iterator[Writer]:
@@ -151,17 +171,28 @@ class MultiKueueInbox:
             with suppress(SourceError):  # the cluster's own cycle reports that it cannot be read
                 copy = self._copy_in(cluster, dispatch, writer.now)
         if dispatch.job.started_in:
-            _follow_started(dispatch, copy, writer)
+            _note_start(dispatch, writer)
+            if copy and copy.recalled_because is not None and dispatch.check.state == "Ready":
+                self._take_back(dispatch, copy.recalled_because, writer)
             return
         # A job that has started in spite of a withdrawal is admitted on the manager only if its cluster is nominated.
         has_started = copy is not None and copy.state is CopyState.STARTED
         if cluster and not _why_not_to(dispatch.job, cluster) and (has_started or not unplaced_because):
             writer.nominate(dispatch, [self._worker_names[cluster]])
+        elif unplaced_because and copy and copy.state is CopyState.UNAIDED:
+            # Nothing else would keep it from starting where it may no longer run.
+            writer.nominate(dispatch, [])
         if copy and dispatch.record.is_held != (copy.state is CopyState.HELD):
             writer.annotate(dispatch, {}, is_held=copy.state is CopyState.HELD)
         news = _why_it_waits(dispatch, copy, unplaced_because)
         if news:
             self._say(dispatch, *news, writer)
+
+    def _take_back(self, dispatch: Dispatch, why: str, writer: Writer) -> None:
+        """Its Job may have finished a completion since its cluster asked. The request is then left to lapse."""
+        if dispatch.workload.batch_job and self._owners.read_again(dispatch.workload, writer.now).succeeded != 0:
+            return
+        writer.requeue(dispatch, f"Taken back from {dispatch.job.started_in}: {why}"[:_MAX_MESSAGE_LENGTH])
 
     def _say(self, dispatch: Dispatch, reason: str, message: str, writer: Writer) -> None:
         key, message = dispatch.job.key, message[:_MAX_MESSAGE_LENGTH]
@@ -174,15 +205,13 @@ class MultiKueueInbox:
         writer.post(dispatch, reason, message)
 
 
-def _follow_started(dispatch: Dispatch, copy: Copy | None, writer: Writer) -> None:
+def _note_start(dispatch: Dispatch, writer: Writer) -> None:
     cluster, record = dispatch.job.started_in, dispatch.record
     if cluster != (record.sent_to or record.ran_in):
         # Another dispatcher has started it, and Kueue would forget where.
         writer.annotate(dispatch, {STATUS: None}, ran_in=cluster, sent_to=record.sent_to and cluster, is_held=False)
     elif record.is_held or STATUS in dispatch.workload.metadata.annotations:
         writer.annotate(dispatch, {STATUS: None}, is_held=False)
-    if copy and copy.recalled_because is not None and dispatch.check.state == "Ready":
-        writer.requeue(dispatch, f"Taken back from {cluster}: {copy.recalled_because}"[:_MAX_MESSAGE_LENGTH])
 
 
 def _why_not_to(job: FleetJob, cluster: str) -> str | None:

@@ -4,7 +4,7 @@
 |-----------------------------------------------------|--------------------------------------------------------------|
 | is admitted                                         | started                                                      |
 | is evicted, lacks quota, or waits for another check | held                                                         |
-| cannot be read, or has a mark that cannot           | held: a binding must never be lost                           |
+| cannot be read, or has an owner or mark that cannot | held: a binding must never be lost                           |
 | was nominated by another before Poolcast sent it    | held, which leaves it and its copies to that dispatcher      |
 | was nominated by another afterwards                 | given to one of those clusters, since its copies are held    |
 | any other                                           | given to a listed cluster that the manager is connected to   |
@@ -30,8 +30,8 @@ from scaling.workloads.kubernetes.kueue_moves import lasting_objection
 from scaling.workloads.kubernetes.kueue_objects import KueueObjects, pod_set_key
 from scaling.workloads.kubernetes.multikueue.manager import ManagerObjects
 from scaling.workloads.kubernetes.multikueue.marks import Bounds, read_bounds
+from scaling.workloads.kubernetes.multikueue.owners import Owners
 from scaling.workloads.kubernetes.multikueue.record import Record, key_of, record_of
-from scaling.workloads.kubernetes.owning_jobs import OwningJob
 from scaling.workloads.kubernetes.pod_jobs import PodJobs, origin_in
 from scaling.workloads.kubernetes.shapes import PodShapes
 
@@ -47,6 +47,8 @@ class Dispatch:
     # As it would be written now, which takes in a run that has ended since it was.
     record: Record
     job: FleetJob
+    # As they were when the job was priced.
+    owners: Owners
     has_another_dispatcher: bool
 
 
@@ -68,28 +70,27 @@ class FleetJobs:
         # By a Workload's UID and version. Parsing its templates is most of the work of a reading.
         self._needs: dict[tuple[str, str], _Needs] = {}
 
-    def read(self, objects: ManagerObjects, owners: Mapping[str, OwningJob], now: datetime) -> list[Dispatch]:
+    def read(self, objects: ManagerObjects, owners: Mapping[str, Owners], now: datetime) -> list[Dispatch]:
+        """`owners` is by Workload."""
         known, self._needs = self._needs, {}
         dispatches = []
         for workload in objects.workloads:
             version = workload.metadata.uid, workload.metadata.resource_version
             needs = self._needs[version] = known.get(version) or self._needs_of(workload, objects.flavors, now)
-            owner = owners.get(f"{workload.metadata.namespace}/{workload.batch_job}") if workload.batch_job else None
-            dispatches.append(self._dispatch(workload, objects, needs, owner))
+            dispatches.append(self._dispatch(workload, objects, needs, owners[workload.metadata.id]))
         return dispatches
 
-    def _dispatch(
-        self, workload: KueueWorkload, objects: ManagerObjects, needs: _Needs, owner: OwningJob | None
-    ) -> Dispatch:
+    def _dispatch(self, workload: KueueWorkload, objects: ManagerObjects, needs: _Needs, owners: Owners) -> Dispatch:
         metadata, record = workload.metadata, self._record(workload)
         check = next(state for state in workload.status.admission_checks if state.name in objects.listed)
         nominated = workload.status.nominated_cluster_names
         has_another = bool(nominated) and nominated != (self._workers.get(record.sent_to or ""),)
         listed = [worker for worker in objects.listed[check.name] if worker in self._clusters]
         usable = [worker for worker in listed if worker in objects.active and (worker in nominated or not has_another)]
-        bounds, problem = _bounds(workload, needs, owner)
+        marked = (metadata, *needs.marked, *owners.marked)
+        bounds, problem = _bounds(marked)
         reasons = [ANOTHER_DISPATCHER] if has_another and not (record.sent_to and usable) else []
-        reasons += [*_reasons_to_wait(workload, check), *filter(None, (needs.problem, problem))]
+        reasons += [*_reasons_to_wait(workload, check), *filter(None, (needs.problem, owners.problem, problem))]
         if not listed:
             reasons.append(f"its MultiKueueConfig lists none of {some_of(list(self._clusters))}")
         elif not usable:
@@ -103,15 +104,18 @@ class FleetJobs:
             id=f"{metadata.namespace}/{workload.batch_job}" if workload.batch_job else id_of(workload),
             parts=needs.parts,
             regions=bounds.regions,
+            teams=frozenset(self._settings.team_of(metadata.namespace, each.labels) for each in marked),
             clusters=tuple(sorted(self._clusters[worker] for worker in usable)),
             held_because=next(iter(reasons), None),
             sent_to=record.sent_to,
             started_in=None if is_leaving else admitted_in,
             last_ran_in=last_ran_in,
             checkpoint_follows=bounds.checkpoint_follows,
-            stays_because=_why_it_stays(owner) if last_ran_in else None,
+            stays_because=_why_it_stays(workload, owners) if last_ran_in else None,
         )
-        return Dispatch(workload=workload, check=check, record=record, job=job, has_another_dispatcher=has_another)
+        return Dispatch(
+            workload=workload, check=check, record=record, job=job, owners=owners, has_another_dispatcher=has_another
+        )
 
     def _record(self, workload: KueueWorkload) -> Record:
         metadata, past_runtime_s = workload.metadata, workload.status.past_runtime_s
@@ -178,12 +182,9 @@ class FleetJobs:
             yield replace(job, obstacle=None, held_back=False, steering=HELD, immovable_because=objection)
 
 
-def _bounds(workload: KueueWorkload, needs: _Needs, owner: OwningJob | None) -> tuple[Bounds, str | None]:
-    """Kueue copies none of a Job's own marks to its Workload, and a binding that is put there must hold too."""
-    if workload.batch_job and (owner is None or owner.flaw):
-        return Bounds(), "its Job cannot be read, and may bind it to some regions"
+def _bounds(marked: Sequence[Metadata]) -> tuple[Bounds, str | None]:
     try:
-        return read_bounds((workload.metadata, *needs.marked, *([owner.metadata] if owner else []))), None
+        return read_bounds(marked), None
     except ValueError as error:
         return Bounds(), f"it {error}"
 
@@ -201,10 +202,10 @@ def _reasons_to_wait(workload: KueueWorkload, check: CheckState) -> Iterator[str
         yield f"it waits for the admission check {some_of(others)} on the manager"
 
 
-def _why_it_stays(owner: OwningJob | None) -> str | None:
+def _why_it_stays(workload: KueueWorkload, owners: Owners) -> str | None:
     """Kueue makes a job afresh in its new cluster, with nothing of its status."""
-    if owner is None:
+    if not workload.batch_job:
         return "only of a batch Job is it known that another cluster would redo no finished work"
-    if owner.status.succeeded:
-        return f"another cluster would redo its {counted(owner.status.succeeded, 'finished completion')}"
-    return None
+    if owners.succeeded:
+        return f"another cluster would redo its {counted(owners.succeeded, 'finished completion')}"
+    return owners.problem

@@ -1,6 +1,6 @@
 """The calls to MultiKueue's manager cluster. Each write is a compare-and-swap on the Workload as it was last seen."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from http import HTTPStatus
@@ -15,7 +15,6 @@ from scaling.workloads.kubernetes.kueue_documents import KUEUE_VERSIONS, Admissi
 from scaling.workloads.kubernetes.kueue_objects import MULTIKUEUE_CONTROLLER, trimmed
 from scaling.workloads.kubernetes.mending import Text
 from scaling.workloads.kubernetes.multikueue.record import RECORD, is_copy
-from scaling.workloads.kubernetes.owning_jobs import OwningJob, OwningJobs
 from scaling.workloads.kubernetes.watch import WatchedList
 from scaling.workloads.source import SourceError
 
@@ -63,7 +62,6 @@ class Manager:
             version: WatchedList[KueueWorkload, KueueWorkload | None](api, f"/apis/{version}/workloads", KueueWorkload)
             for version in KUEUE_VERSIONS
         }
-        self._owning_jobs = OwningJobs(api)
 
     def read(self, now: datetime) -> ManagerObjects:
         """While no Workload has quota, nothing else is listed."""
@@ -89,17 +87,6 @@ class Manager:
             active={cluster.metadata.name for cluster in clusters if cluster.status.is_true("Active")},
             flavors=list(self._api.items(f"{root}/resourceflavors", ResourceFlavor)),
         )
-
-    def jobs_of(self, workloads: Collection[KueueWorkload], now: datetime) -> Mapping[str, OwningJob]:
-        """By id, their batch Jobs. One that waits for another attempt is read afresh, for what it has finished."""
-        wanted, afresh = set(), set()
-        for workload in workloads:
-            if workload.batch_job and workload.metadata.owner:
-                job_id = f"{workload.metadata.namespace}/{workload.batch_job}"
-                wanted.add((job_id, workload.metadata.owner.uid))
-                if workload.status.past_runtime_s is not None and not workload.status.is_true("Admitted"):
-                    afresh.add(job_id)
-        return self._owning_jobs.read_by_id(wanted, afresh, now)
 
     def annotate(self, workload: KueueWorkload, annotations: Mapping[str, str | None]) -> KueueWorkload:
         patch = {"metadata": {"annotations": annotations}}

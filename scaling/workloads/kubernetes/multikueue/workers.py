@@ -42,12 +42,14 @@ class Worker:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._kueue: KueueObjects | None = None
+        # By namespace and label selector.
+        self._pods: dict[tuple[str, str], list[PodDocument]] = {}
         self._looked_at: datetime | None = None
         self._failure: tuple[datetime, str] | None = None
 
     def forget(self) -> None:
         """A look is good for one step only, since it must be later than the step's reading of the manager."""
-        self._kueue = None
+        self._kueue, self._pods = None, {}
 
     def is_due(self, now: datetime) -> bool:
         return self._kueue is not None or self._looked_at is None or abs(now - self._looked_at) >= _LOOKED_AT_EVERY
@@ -66,9 +68,12 @@ class Worker:
 
     def has_pods(self, original: KueueWorkload, now: datetime) -> bool:
         """Whether any pod of an earlier attempt may still be running."""
-        path = f"/api/v1/namespaces/{original.metadata.namespace}/pods"
+        namespace = original.metadata.namespace
         labels = f"{JOB_NAME_LABEL}={original.batch_job}" if original.batch_job else ""
-        pods = self._list(path, PodDocument, now, fields="status.phase!=Succeeded,status.phase!=Failed", labels=labels)
+        if (namespace, labels) not in self._pods:
+            path, live = f"/api/v1/namespaces/{namespace}/pods", "status.phase!=Succeeded,status.phase!=Failed"
+            self._pods[namespace, labels] = self._list(path, PodDocument, now, fields=live, labels=labels)
+        pods = self._pods[namespace, labels]
         if original.batch_job:
             return bool(pods)
         owners = {owner.name for owner in original.metadata.owner_references}

@@ -24,6 +24,7 @@ from tests.workloads.kubernetes.kueue_stand_in import is_true
 from tests.workloads.kubernetes.multikueue import fleet
 from tests.workloads.kubernetes.multikueue.fleet import NAMES, Regions, events_of, fleet_job
 from tests.workloads.kubernetes.multikueue.stand_in import MultiKueueStandIn, apply_status
+from tests.workloads.kubernetes.multikueue.test_inbox import rights_for_owners
 from tests.workloads.kubernetes.relay import relaying, rights_in
 from tests.workloads.kubernetes.test_kueue_check import JOB, MOVABLE, TO_SPOT, add_spot_node
 from tests.workloads.kubernetes.test_source import now
@@ -347,5 +348,5 @@ def test_an_idle_manager_costs_one_call_and_the_role_has_no_right_that_is_not_us
         monkeypatch.setattr(api, "PAGE_SIZE", 0)
         assert [job.sent_to for job in inbox.read(now() + timedelta(seconds=10))] == ["east"]
     role, _ = yaml.safe_load_all((ROOT / "infra" / "multikueue-role.yaml").read_text())
-    assert relay.rights_used() == rights_in(role)
+    assert relay.rights_used() == rights_in(role) - rights_for_owners() | {("batch", "jobs", "list")}
     assert events_of(manager) == ["Sent to east: $3 there"]

@@ -3,11 +3,12 @@
 import pytest
 
 from scaling.config.kubernetes import KubernetesSettings
+from scaling.workloads.kubernetes.documents import Metadata
 from scaling.workloads.kubernetes.kueue_documents import KueueWorkload, ResourceFlavor
 from scaling.workloads.kubernetes.mending import mended
 from scaling.workloads.kubernetes.multikueue.jobs import FleetJobs
 from scaling.workloads.kubernetes.multikueue.manager import ManagerObjects
-from scaling.workloads.kubernetes.owning_jobs import OwningJob
+from scaling.workloads.kubernetes.multikueue.owners import Owners
 from tests.builders import NOW
 from tests.workloads.kubernetes.kueue_objects import TOLERATE_SPOT, check_state, flavor, workload
 from tests.workloads.kubernetes.objects import template
@@ -21,9 +22,7 @@ def original(*other_checks, annotations=None, count=1, **fields):
 
 def job_of(made, on_the_job=(), flavors=(), **settings):
     objects = ManagerObjects([mended(KueueWorkload, made)], {"fleet": ("east",)}, {"east"}, list(flavors))
-    owners = {}
-    if on_the_job is not None:
-        owners["default/train"] = OwningJob.model_validate({"metadata": {"annotations": dict(on_the_job)}})
+    owners = {"default/job-train": Owners((Metadata(annotations=dict(on_the_job)),), succeeded=0)}
     (dispatch,) = FleetJobs("gpus", {"east": "east"}, KubernetesSettings(**settings), "").read(objects, owners, NOW)
     return dispatch.job
 
@@ -46,7 +45,6 @@ def test_the_marks_of_the_job_the_workload_and_the_template_only_narrow_each_oth
     job = job_of(made, {REGIONS: "a,b", FOLLOWS: "false"})
     assert (job.regions, job.checkpoint_follows) == (("b",), False)
     assert "no region in common" in job_of(made, {REGIONS: "a"}).held_because
-    assert "its Job cannot be read" in job_of(made, None).held_because
 
 
 @pytest.mark.parametrize(
