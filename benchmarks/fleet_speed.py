@@ -18,7 +18,7 @@ from scaling.planner import learn_arrivals, plan
 from scaling.planner.cache import PlannerCache
 
 JOBS, CLUSTERS = 10_000, 10
-_REPEATS = 5
+_REPEATS = 3
 
 
 class Scene:

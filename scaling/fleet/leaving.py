@@ -131,7 +131,7 @@ def is_settled(prices: Prices, cluster: str, prospect: Prospect) -> bool:
     if not prospect.has_room:
         return False
     option = prices.market(cluster).option(prospect.pool) if prospect.pool else None
-    return option is None or _is_cheap(option)
+    return option is None or _is_cheap(option) or prices.market(cluster).stays_anyway(option)
 
 
 def _is_cheap(option: NodeOption) -> bool:

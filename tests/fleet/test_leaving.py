@@ -106,3 +106,17 @@ def test_a_long_running_job_would_move_to_spot_elsewhere():
 
 def test_no_running_job_moves_to_a_regular_node_that_is_merely_cheaper():
     assert move_of(Clusters(east=cluster(), west=cluster(price=1)), hours=9) is None
+
+
+def test_a_node_that_a_minimum_keeps_up_is_paid_for_already():
+    idle, job = [node("idle", "regular")], held(hours=9)
+    for minimum, expected in ((0, "west"), (1, "east")):
+        fleet = Clusters(east=cluster(nodes=idle, group={"min_nodes": minimum}), west=cluster(spot=True))
+        assert fleet.where(job) == [expected]
+        assert bool(fleet.review("east", job)) is (expected == "west")
+
+
+def test_room_does_not_draw_a_job_back_to_a_cluster_that_has_just_passed_it_on():
+    fleet, job = Clusters(east=cluster(nodes=[node("idle", "regular")]), west=cluster()), held()
+    assert fleet.review("west", job)
+    assert not fleet.review("west", job, verdicts={"east": Verdict(at=ago(seconds=10), cost=50)})

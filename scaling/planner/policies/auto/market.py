@@ -73,6 +73,7 @@ class Offer:
     def __str__(self) -> str:
         kind = "committed" if self.is_covered else self.option.pool.offering.priority
         if self.rooms:
+            kind = "paid-for" if self.is_covered else kind
             return f"on {kind} room that is {'on its way' if self.rooms[-1].arriving_since else 'ready'}"
         return f"after a wait for a {kind} node" if self.must_wait else f"on a new {kind} node"
 
@@ -113,6 +114,14 @@ class Market:
         node_options = self._cluster.node_options
         yet_to_be_made = (option for option in node_options.buyable if option.pool.name == pool)
         return node_options.existing.get(pool) or next(yet_to_be_made, None)
+
+    def stays_anyway(self, option: NodeOption) -> bool:
+        """Whether the group's minimum keeps all its nodes, so that a job on one adds nothing to the bill."""
+        minimum = self.context.minimum(option.group) if option.group else 0
+        if not minimum:
+            return False
+        pools = {name for name, each in self._cluster.node_options.existing.items() if each.group == option.group}
+        return sum(count for pool, count in self._quotes.nodes.items() if pool in pools) <= minimum
 
     def could_run(self, role: Role, option: NodeOption) -> bool:
         return all(self._cluster.could_run(shape, option) for shape in role.shapes)
@@ -250,7 +259,8 @@ class Market:
     @cached_property
     def _rooms(self) -> list[Room]:
         options = self._cluster.node_options.existing
-        return [_room_of(spare, options[spare.pool]) for spare in self._quotes.room if options[spare.pool].group]
+        quoted = [(spare, options[spare.pool]) for spare in self._quotes.room if options[spare.pool].group]
+        return [_room_of(spare, option, self.stays_anyway(option)) for spare, option in quoted]
 
     def _offers_of_room(self, role: Role, work: Work) -> Iterator[Offer]:
         """In each pool, the room that has all the members soonest."""
@@ -371,7 +381,8 @@ class Market:
         return -(-members // self._slots_per_node(role, option))
 
 
-def _room_of(spare: SpareRoom, option: NodeOption) -> Room:
+def _room_of(spare: SpareRoom, option: NodeOption, stays_anyway: bool) -> Room:
     sim_node = SimulatedNode.new(option)
-    sim_node.free, sim_node.placed, sim_node.bought_covered = spare.free, int(spare.has_jobs), spare.is_covered
+    sim_node.free, sim_node.placed = spare.free, int(spare.has_jobs)
+    sim_node.bought_covered = spare.is_covered or stays_anyway
     return Room(sim_node, spare.nodes, spare.arriving_since, spare.is_closed, spare.is_headroom)
