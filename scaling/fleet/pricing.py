@@ -290,6 +290,8 @@ class Prices:
         return None if verdict.cost is None else replace(bid, cost=max(bid.cost, verdict.cost))
 
     def _why_closed(self, cluster: str) -> str | None:
+        if cluster not in self._config.settings.clusters:
+            return "it is no longer in the fleet"
         quotes = self._quotes.get(cluster)
         if quotes is None or is_silent(quotes, self.now):
             return "it has not been heard from lately (see its `poolcast status`)"
