@@ -13,6 +13,7 @@ from scaling.store.ports import Tables
 from scaling.store.timeline import Timeline
 
 _MAX_TEXT_CHARACTERS = 1024
+_BY_MESSAGE = "queue"
 _TEXT_FIELDS = ("id", "name", "identity", "user", "team")
 
 
@@ -45,4 +46,8 @@ def brief_run(run: JobRun) -> JobRun:
 
 
 def key_of(run: JobRun) -> str:
-    return f"{newest_first(run.ended_at)}|{digest(f'{run.source}/{run.id}')}"
+    name = f"{run.source}/{run.id}"
+    if run.source == _BY_MESSAGE and run.ended_at.microsecond:
+        # Two attempts under one id can end in one second, as when a job that has stopped for a move is cancelled.
+        name += f"@{run.ended_at.microsecond}"
+    return f"{newest_first(run.ended_at)}|{digest(name)}"
