@@ -57,6 +57,10 @@ class AnnouncedJobs:
     def source(self) -> QueueSource | MemberSource:
         return self._of_fleet[0] if self._of_fleet else self._own
 
+    @property
+    def may_have_fleet_jobs(self) -> bool:
+        return self._of_fleet is not None and self._of_fleet[0].may_have_fleet_jobs
+
     def join(self, fleet: str, settings: Fleet, region_of: Callable[[str], str | None]) -> None:
         """Has `source` report the cluster's share of the fleet's jobs too."""
         name, stored = self._cluster.name, self._stored(fleet)
@@ -135,7 +139,8 @@ def fleet_inbox(
         store_run=_as_source_errors()(store_run),
         keep_up=_as_source_errors()(stored.keep_up),
     )
-    return QueueInbox(home, configuration.clusters.keys(), configuration.clusters[home].queue, catalog, ports)
+    settings = configuration.clusters[home].queue
+    return QueueInbox(configuration.fleets[fleet], configuration.clusters.keys(), settings, catalog, ports)
 
 
 def _backlog(storage: Storage) -> int:

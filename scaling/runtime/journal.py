@@ -105,6 +105,10 @@ class StoredJournal:
             sharing=cluster.sharing,
         )
 
+    @property
+    def may_have_fleet_messages(self) -> bool:
+        return self._announced.may_have_fleet_jobs
+
     def confirm_lease(self) -> None:
         self._lease.confirm()
 

@@ -22,7 +22,7 @@ class Membership:
 
     def __init__(self, fleet: ManagedFleet, journal: StoredJournal) -> None:
         self.fleet, self._cluster = fleet, journal.cluster.name
-        self._board = fleet.board(journal.confirm_lease)
+        self._journal, self._board = journal, fleet.board(journal.confirm_lease)
         config = fleet.config()
         config = replace(config, policies={**config.policies, self._cluster: journal.cluster.policy})
         self.member = Member(config, self._cluster, self._board)
@@ -38,8 +38,9 @@ class Membership:
         }
 
     def leave_if_done(self, state: ClusterState) -> None:
-        """Call it after the cycle, which has stored the run of the cluster's last job."""
-        if self._cluster not in self.fleet.settings.clusters and self.given() == {}:
+        """Call it after the cycle. A job can outlast its row: it may have ended, or been released, meanwhile."""
+        is_done = self.given() == {} and not self._journal.may_have_fleet_messages
+        if is_done and self._cluster not in self.fleet.settings.clusters:
             state.fleet = None
 
     def wake_others(self, app: App) -> None:

@@ -1,11 +1,19 @@
 """What a fleet's fault histories have found, each at its smallest."""
 
+from dataclasses import replace
+from datetime import timedelta
+
 from scaling.fleet.assignments import LONGEST_SILENCE
 from scaling.model.fleet import Custody
+from scaling.model.jobs import Ending, JobRun
+from scaling.store.names import RUNS_TABLE
+from scaling.store.runs import Runs
 from scaling.workloads.queue.inbox import QueueInbox
 from tests.fleet_rig import FLEET
 from tests.workloads.queue.fleets import report, running_in, two_clusters
 from tests.workloads.queue.submitters import request
+
+ONLY_WEST = {"clusters": ["west"], "home": "west"}
 
 
 def step_without_east(rig):
@@ -48,3 +56,37 @@ def test_the_answers_to_a_jobs_earlier_attempts_go_with_their_messages():
         rig.run(seconds=1)
         rig.skip(minutes=6)
     assert not first.refresh()
+
+
+def test_two_attempts_that_end_in_one_second_are_both_recorded():
+    rig = two_clusters()
+    first = JobRun(id="a", source="queue", ending=Ending.CANCELLED, ended_at=rig.now + timedelta(milliseconds=100))
+    second = replace(first, ended_at=rig.now + timedelta(milliseconds=600))
+    Runs(rig.storage.tables, "east").add([first, second, first])
+    assert len(rig.runs()) == 2
+
+
+def test_a_job_goes_on_elsewhere_when_the_cluster_with_its_data_has_left_the_fleet():
+    rig = two_clusters()
+    ticket = running_in(rig, "east", checkpoint_follows=True)
+    rig.configure(fleet=ONLY_WEST)
+    rig.run(seconds=15)
+    ticket.resubmit(evicted=True)
+    rig.step()
+    assert rig.assignment("a").cluster == "west"
+    assert rig.assignment("a").reason.endswith("east cannot take it: it is no longer in the fleet")
+
+
+def test_a_cluster_that_has_left_the_fleet_stores_a_run_whose_row_has_been_closed():
+    rig = two_clusters()
+    running_in(rig, "east")
+    rig.step()
+    rig.configure(fleet=ONLY_WEST)
+    report(rig, "finished", fleet=FLEET)
+    rig.step()
+    assert rig.assignment("a") is None
+    rig.memory.broken = {RUNS_TABLE}
+    rig.cycle()
+    rig.memory.broken = set()
+    rig.run(minutes=2)
+    assert [run.id for run in rig.runs()] == ["a"]

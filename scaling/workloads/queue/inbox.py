@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from catalog.sizes import Catalog
 from scaling.config.clusters import QueueSettings
+from scaling.config.fleets import Fleet
 from scaling.model.fleet import Assignment, FleetJob
 from scaling.model.jobs import JobRun
 from scaling.workloads.queue.answering import AnswerBoard, Answering
@@ -43,10 +44,10 @@ class QueueInbox:
     _answering: Answering
 
     def __init__(
-        self, home: str, clusters: Collection[str], settings: QueueSettings, catalog: Catalog, ports: InboxPorts
+        self, fleet: Fleet, clusters: Collection[str], settings: QueueSettings, catalog: Catalog, ports: InboxPorts
     ) -> None:
         """`clusters` are all that are configured. Jobs are sized by the `settings` and `catalog` of the home."""
-        self._home, self._clusters, self._ports = home, clusters, ports
+        self._home, self._members, self._clusters, self._ports = fleet.home, fleet.clusters, clusters, ports
         self._source = QueueSource(
             settings,
             catalog,
@@ -101,9 +102,10 @@ class QueueInbox:
         whereabouts = Whereabouts(answers, self._home, now)
 
         def is_left_to_the_step(story: Story) -> bool:
-            if whereabouts.keeper(story) not in self._clusters:
+            keeper, has_ended = whereabouts.keeper(story), story.is_over and not story.is_left_to_its_pods
+            # A cluster that has been taken out of the fleet stays only until its runs are stored.
+            if keeper not in (self._members if has_ended and story.closure else self._clusters):
                 return True
-            has_ended = story.is_over and not story.is_left_to_its_pods
             return has_ended and now - story.last_heard_at >= LONGEST_WAIT_FOR_A_CLUSTER
 
         return Share(stories, whereabouts, is_left_to_the_step)

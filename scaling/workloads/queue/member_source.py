@@ -79,6 +79,11 @@ class MemberSource:
             memory={**own.memory, _OF_FLEET: fleets.memory} if fleets.memory else own.memory,
         )
 
+    @property
+    def may_have_fleet_jobs(self) -> bool:
+        """As of the last reading. One that has ended counts until its run is stored."""
+        return self._fleets.share is None or any(not story.closure for story in self._stories())
+
     def fleet_upkeep(self, taken_over: Mapping[str, Closure], has_live_pods: Callable[[str], bool]) -> Upkeep:
         """A job whose pods speak for it stays in the log, and so claimed by this cluster, until they have ended."""
         if self._fleets.share is None:
