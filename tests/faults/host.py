@@ -50,7 +50,7 @@ class Host:
 
     def __init__(self, rig, *, dated):
         self.rig, self.dated = rig, dated
-        self.sent, self.delays = [], cycle([0])
+        self.sent, self.taken_in, self.delays = [], [], cycle([0])
         self.delays_next_write, self.late_writes = False, []
         # The next fault, after how many more writes it strikes, and whether that write takes effect first.
         self.fault, self.countdown, self.after_write = None, 0, False
@@ -167,6 +167,8 @@ class Host:
             is_done = True
         waiting.remove(in_hand)
         heapify(waiting)
+        if is_done and queue == names.JOBS_QUEUE:
+            self.taken_in.append(text)
         if not is_done:
             again = Retried(text) if queue == names.CYCLES_QUEUE and self.counts_deliveries else text
             self.rig.memory.put(queue, again, self.rig.now + timedelta(seconds=10))

@@ -26,6 +26,7 @@ class Rows:
             earlier, self._rows = self._rows, {row.job: row for row in self._board.assignments().values()}
         for job, row in self._rows.items():
             old = earlier.get(job)
+            self._seen["moves proposed"] += bool(row.move and not (old and old.move))
             if old and (old.cluster, old.custody) != (row.cluster, row.custody):
                 self._check(writer, old, row)
 

@@ -46,7 +46,6 @@ class FleetHistory(Host):
         self.out = {}
         # Which calls the next fault counts: any, the "writes", or those of one name.
         self.aim = "writes"
-        self.has_had_delays = False
         self.wake_ups, self._other_app = WakeUps(self, random), None
         for swap in ("swap", "swap_row"):
             setattr(self.rig.memory, swap, partial(self._swap, getattr(self.rig.memory, swap)))
@@ -223,10 +222,13 @@ class FleetHistory(Host):
             self.rig.limits = {}
             self.reconfigure()
         self.submitters.are_in_a_hurry = True
-        for round_number in range(60):
+        self.submitters.look()
+        for round_number in range(40):
             self.submitters.cancel_the_stranded()
-            is_busy = self.submitters.live and round_number < 4
-            self.advance(45 if is_busy else 330 if self.submitters.live else 700)
+            if self.submitters.live:
+                self.advance(45 if round_number < 4 else 330)
+        for _ in range(12):
+            self.advance(700)
             if not self.promises.unrest():
                 self.promises.check_that_each_run_is_recorded_once()
                 self.promises.check_that_no_answer_is_left()

@@ -8,9 +8,9 @@ from tests.faults.fleet.steps import STEPS, FleetFaults
 from tests.faults.machine import QUIRKS
 from tests.faults.scripts import EITHER, draw_from, play
 
-_STEPS_A_HISTORY = 5
+_STEPS_A_HISTORY = 3
 _SETTINGS = {
-    "layout": ["pair", "pair", "pair", "twins", "twins and one", "three"],
+    "layout": ["pair", "pair", "pair", "pair", "twins", "twins", "twins and one", "three"],
     "mode": [None, "auto"],
     "spot": ["everywhere", "everywhere", "away from home", "nowhere"],
     "checkpoints_follow": EITHER,
@@ -22,7 +22,15 @@ _OF_MOVES = {
     "away from home": ("a_long_job_starts_while_only_home_is_open", "the_others_open"),
     "everywhere": ("a_long_job_starts_while_spot_is_out", "spot_comes_back"),
 }
-_TROUBLE, _LAST = "a_call_will_go_wrong", "only_one_cluster_stays_out"
+_MOVING, _LAST = "the_move_goes_on", "only_one_cluster_stays_out"
+# These take no time, and so cost nothing: they strike in the steps that follow. Each has its chance before any step.
+_TROUBLE = {
+    "a_call_will_go_wrong": 0.8,
+    "aks_will_be_slow_to_show_a_purchase": 0.08,
+    "messages_will_repeat_and_overtake": 0.1,
+    "quota_shrinks": 0.04,
+    "wake_ups_will_go_astray": 0.1,
+}
 
 
 def script(number):
@@ -31,25 +39,25 @@ def script(number):
     draw = partial(draw_from, random)
     # Quirks mostly make a failed pool take longer to mend, so only one history in four has them.
     settings = draw(_SETTINGS) | {"quirks": draw(QUIRKS) if number % 4 == 3 else {}, "seed": number}
-    possible = sorted(set(STEPS).difference(*_OF_MOVES.values(), (_TROUBLE, _LAST)))
-    # Swarm testing: a history that has only some kinds of step goes deeper into each of them.
-    kinds = ["jobs_come", *random.sample(possible, random.randint(2, 8))]
+    possible = sorted(set(STEPS).difference(*_OF_MOVES.values(), _TROUBLE, (_MOVING, _LAST)))
     names = [random.choice(["jobs_come", "jobs_come", "a_region_fills_and_a_job_comes"])]
     # One in five is about moves, and one in five ends with a cluster out. Neither is drawn.
     if number % 5 == 0:
-        settings |= {"mode": "auto", "spot": "away from home" if number % 20 else "everywhere", "is_new": False}
+        settings |= {"mode": "auto", "spot": "away from home" if number % 40 else "everywhere", "is_new": False}
         if "monthly_budget" in settings["limits"]:
             settings["limits"] = {}
-        names = list(_OF_MOVES[settings["spot"]])
-    names += random.choices(kinds, k=_STEPS_A_HISTORY - len(names))
+        names = [*_OF_MOVES[settings["spot"]], *[_MOVING] * (number % 10 == 5)]
+    # An eviction is what gives a job a second attempt, so it comes twice as often as the rest.
+    names += random.choices([*possible, "spot_nodes_are_evicted"], k=_STEPS_A_HISTORY - len(names))
     if number % 5 == 1:
         # A cluster that is out keeps its share of a cap, so a job may have to wait for it.
         settings["limits"], names[-1] = {}, _LAST
     steps = []
     for name in names:
         # A fault that kept a long job from starting would leave nothing to move.
-        if random.random() < 0.7 and not name.startswith("a_long_job"):
-            steps.append((_TROUBLE, draw(STEPS[_TROUBLE])))
+        for trouble, chance in () if name.startswith("a_long_job") else _TROUBLE.items():
+            if random.random() < chance:
+                steps.append((trouble, draw(STEPS[trouble])))
         steps.append((name, draw(STEPS[name])))
     return settings, steps
 

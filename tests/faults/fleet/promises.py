@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from scaling.model.nodes import CordonState
 from scaling.runtime.answers import prune_answers
@@ -140,6 +140,20 @@ class Promises:
         longest_wait = timedelta(seconds=max((attempt.job.max_wait_s or 0 for attempt in attempts), default=0))
         return longest_wait + (_GOOD_TIME_AFTER_A_FAILURE if self._rig.has_had_shortages else _GOOD_TIME)
 
+    def has_anything_left(self, party):
+        rows = self._rig.memory.rows
+        if party == FLEET:
+            return bool(rows[names.JOBS_TABLE, FLEET] or rows[names.JOBS_TABLE, f"{FLEET}|assignments"])
+        has_messages = rows[names.JOBS_TABLE, FLEET] or rows[names.JOBS_TABLE, party]
+        if party in self._submitters.clusters_used and has_messages:
+            return True
+        with self._history.calm():
+            return any(self.nodes_by_pool(party).values()) or party in self._clusters_with_shares()
+
+    def _clusters_with_shares(self):
+        shares = StoredLedger(self._rig.storage.tables).read().shares_of(FLEET, self._rig.members)
+        return [cluster for cluster, share in shares.items() if share.nodes]
+
     def unrest(self):
         """What keeps the fleet from being at rest."""
         rig = self._rig
@@ -160,9 +174,8 @@ class Promises:
         for owner in (FLEET, *rig.regions):
             if files := JobLog(tables, owner).read():
                 return f"left over: the messages {files} of {owner}"
-        shares = StoredLedger(tables).read().shares_of(FLEET, rig.members)
-        if any(share.nodes for share in shares.values()):
-            return f"left over: the shares {shares}"
+        if clusters := self._clusters_with_shares():
+            return f"left over: the shares of {clusters}"
         return None
 
     def check_that_no_answer_is_left(self):
@@ -188,9 +201,14 @@ class Promises:
             places = [(name, list(run.node_names)) for name, run in own]
             if attempt.started_at:
                 # An attempt is recorded as soon as the next has come, even if its `started` is still on its way.
-                is_overtaken = self._history.has_had_delays and places == [(attempt.cluster, [])]
+                is_overtaken = places == [(attempt.cluster, [])] and self._was_overtaken(attempt)
                 is_right = is_overtaken or places == [(attempt.cluster, sorted(attempt.nodes))]
             else:
                 is_right = len(places) <= 1 and not any(nodes for _, nodes in places)
             assert is_right, f"recorded once: {attempt.job.id} ran on {attempt.nodes}, and is recorded as {places}"
         assert not runs, f"recorded once: {runs} never happened"
+
+    def _was_overtaken(self, attempt):
+        messages = (json.loads(text) for text in self._history.taken_in)
+        dates = [datetime.fromisoformat(each["at"]) for each in messages if each["job_id"] == attempt.job.id]
+        return any(at > attempt.started_at for at in dates[: dates.index(attempt.started_at)])

@@ -3,8 +3,9 @@
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from catalog.sizes import builtin_catalog
@@ -12,6 +13,7 @@ from scaling.client import tickets
 from scaling.runtime import catalogs
 from scaling.runtime.published import Texts
 from scaling.sandbox.aks import Quirks, SimulatedAks, Timings
+from scaling.store import formats
 from tests.builders import A100
 from tests.fleet_rig import FleetRig
 
@@ -28,13 +30,22 @@ BOUND_TEAM = "bound"
 _BOOT, _SOON = timedelta(seconds=30), timedelta(seconds=10)
 _TIMINGS = Timings(scale=_BOOT, gpu_boot=_BOOT, delete=_SOON, failure=_SOON)
 _parse_once = cache(Texts.parse)
+# For catalogs and the columns of rows, which are frozen. A cluster's state is unpacked afresh for each cycle.
+_unpack_once = lru_cache(maxsize=200)(formats.unpack)
+_NO_COMPRESSION = SimpleNamespace(compress=lambda data, **_: data, decompress=lambda data: data)
 
 
 @contextmanager
 def repeatable_and_quick():
-    """Answers are read in the order of their keys, so those must not be random. Each crash would parse YAML again."""
+    """Answers are read in the order of their keys, so those must not be random. What never changes is parsed once."""
     keys = (f"{number:032}" for number in count())
-    with patch.object(tickets, "new_reply_key", keys.__next__), patch.object(Texts, "parse", _parse_once):
+    with (
+        patch.object(tickets, "new_reply_key", keys.__next__),
+        patch.object(Texts, "parse", _parse_once),
+        patch.object(formats, "unpack", _unpack_once),
+        patch.object(catalogs, "unpack", _unpack_once),
+        patch.object(formats, "gzip", _NO_COMPRESSION),
+    ):
         yield
 
 

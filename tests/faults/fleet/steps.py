@@ -51,14 +51,13 @@ class FleetFaults:
             if machine.priority == "spot" and machine.usable:
                 self.rig.aks.evict(cluster, machine.name)
 
-    @step(waits=some(_WAITS))
     def time_passes(self, waits):
         for wait in waits:
             self.history.advance(wait)
 
     @step(
         nodes=[1, 1, 1, 2],
-        copies=[1, 1, 2],
+        copies=[1, 1, 1, 2],
         minutes=[1, 4, None, None],
         binding=[None, None, None, None, "regions", "team", "cluster"],
         pick=_PICK,
@@ -103,8 +102,10 @@ class FleetFaults:
         self.time_passes((2, 15, 15))
 
     @step(pick=_CLUSTER, wait=_WAITS)
-    def a_region_clears(self, pick, wait):
+    def a_region_clears_and_the_clusters_come_back(self, pick, wait):
         self.rig.set_capacity(self._cluster(pick), None)
+        for cluster in self.history.out:
+            self.history.set_out(cluster, None)
         self.history.advance(wait)
 
     @step(quota=["cores", "lowPriorityCores"], nodes=[0, 1, 2])
@@ -146,13 +147,19 @@ class FleetFaults:
             self.history.request_now(cluster)
         self._start_a_long_job(nodes, obstacle, (2, 2, 45, 45, 45))
 
-    @step(waits=[(2, 2), (2, 2, 45), (2, 2, 45, 2), (2, 2, 45, 2, 2)])
+    @step(waits=[(2,), (2, 2), (2, 2, 45), (2, 2, 45), (2, 2, 45, 2)])
     def the_others_open(self, waits):
         """The next step may find the move at any stage."""
         for cluster in self.rig.members[1:]:
             self.history.set_out(cluster, None)
             self.history.request_now(cluster)
         self.time_passes(waits)
+
+    @step()
+    def the_move_goes_on(self):
+        for wait in (45, 2, 2, 45):
+            if len(self.submitters.attempts) == 1:
+                self.history.advance(wait)
 
     @step(pick=_PICK, how=_OUT, evicts=EITHER)
     def only_one_cluster_stays_out(self, pick, how, evicts):
@@ -169,16 +176,10 @@ class FleetFaults:
         self.rig.set_capacity(self._cluster(pick), None, "spot")
         self.time_passes((1000, 2, 45, 2))
 
-    @step(pick=_PICK, how=_OUT, waits=some([15, 90, 200, 200]))
+    @step(pick=_PICK, how=_OUT, waits=[(90,), (200,), (200,), (200, 45), (15, 200)])
     def a_cluster_goes_out(self, pick, how, waits):
         self.history.set_out(self._cluster_with_a_job(pick), how)
         self.time_passes(waits)
-
-    @step(wait=_WAITS)
-    def the_clusters_come_back(self, wait):
-        for cluster in self.history.out:
-            self.history.set_out(cluster, None)
-        self.history.advance(wait)
 
     @step(minutes=[4, 14, 16, 40])
     def the_app_is_down(self, minutes):
@@ -202,15 +203,14 @@ class FleetFaults:
             self.history.reconfigure()
         self.history.advance(wait)
 
-    @step(pick=_PICK, delays=some([0, 20, 400]), wait=_WAITS)
-    def messages_repeat_and_overtake(self, pick, delays, wait):
-        self.history.delays, self.history.has_had_delays = cycle(delays), True
+    @step(pick=_PICK, delays=some([0, 20, 400]))
+    def messages_will_repeat_and_overtake(self, pick, delays):
+        self.history.delays = cycle(delays)
         for text in one_of(self.history.sent[::-1], pick):
             self.history.resend(text)
-        self.history.advance(wait)
 
     @step(faults=some(["lost", "late", "doubled"]))
-    def wake_ups_go_astray(self, faults):
+    def wake_ups_will_go_astray(self, faults):
         self.history.wake_ups.faults = list(faults)
 
     @step(pick=_PICK, wait=_WAITS)

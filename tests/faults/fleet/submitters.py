@@ -145,7 +145,7 @@ class Submitters:
     def check_answers(self):
         """After each write, since a submitter could read at any moment. Returns the attempts that have a new answer."""
         answered = []
-        for attempt in self.live:
+        for attempt in self.attempts:
             for ticket in attempt.tickets:
                 data = self._read(answer_blob(ticket.reply_key))
                 if data and data != self._checked.get(ticket.reply_key):
@@ -162,6 +162,8 @@ class Submitters:
     def _check(self, attempt, answer):
         attempt.answer, job = answer, attempt.job
         self.clusters_used |= {answer.cluster, answer.given_to}
+        if attempt.ended_at:
+            return  # its end is still on its way, and its submitter reads no more
         # A hold names the cluster in which the job starts if the app stops.
         if answer.cluster:
             why = self.why_barred(attempt, answer.cluster)
@@ -227,9 +229,9 @@ class Submitters:
                 self._check(attempt, start)
                 attempt.start, attempt.starter = start, ticket
             elif attempt.starter in (None, ticket):
+                self._seen["starts taken back"] += attempt.start is not None
                 attempt.start = attempt.starter = None
                 if has_spoken and attempt.told_in and ticket.answer and ticket.answer.taken_back_at:
-                    self._seen["starts taken back"] += 1
                     attempt.told_in = None
 
     def _try_to_start(self, attempt, machines):

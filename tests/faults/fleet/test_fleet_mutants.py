@@ -66,7 +66,7 @@ def test_a_row_that_is_swapped_whatever_its_version_overwrites_a_handover(monkey
         return stored and stored.version
 
     monkeypatch.setattr(Assignments, "swap", overwrite)
-    assert_caught("custody", "'after': False, 'aim': 'swap row', 'fault': 'long stall'", "a_region_fills", first=639)
+    assert_caught("custody", "'after': False, 'aim': 'swap row', 'fault': 'long stall'", "a_region_fills", first=1583)
 
 
 def test_an_answer_that_is_swapped_whatever_its_version_lets_a_job_run_twice(monkeypatch):
@@ -77,12 +77,12 @@ def test_an_answer_that_is_swapped_whatever_its_version_lets_a_job_run_twice(mon
         return written or swap(self, key, answer, self._blobs.versions(ANSWERS_CONTAINER).get(answer_blob(key)))
 
     monkeypatch.setattr(StoredAnswers, "swap", overwrite)
-    assert_caught("run once", "'after': False, 'aim': 'swap', 'fault': 'release'")
+    assert_caught("run once", "'after': False, 'aim': 'swap', 'fault': 'release'", first=346)
 
 
 def test_a_job_whose_hold_has_run_out_runs_twice_if_it_is_taken_for_held(monkeypatch):
     monkeypatch.setattr(Standings, "has_run_out", lambda *_: False)
-    assert_caught("run once|killed", "the_app_is_down', {'minutes': 40", "messages_repeat")
+    assert_caught("run once|killed", "the_app_is_down', {'minutes': 40", "messages_will_repeat", first=1680)
 
 
 def test_without_a_withdrawal_a_job_is_in_two_clusters(monkeypatch):
@@ -98,7 +98,7 @@ def test_with_its_binding_ignored_a_job_leaves_its_regions(monkeypatch):
 @pytest.mark.usefixtures("_any_purchase_passes")
 def test_with_its_checkpoint_ignored_a_job_leaves_it(monkeypatch):
     change_result(monkeypatch, step, "terms_of", stays_because=None)
-    assert_caught("checkpoint:", "'obstacle': 'checkpoint_follows'")
+    assert_caught("checkpoint:", "'obstacle': 'checkpoint_follows'", first=205)
 
 
 @pytest.mark.usefixtures("_any_purchase_passes")
@@ -129,7 +129,7 @@ def test_a_cluster_whose_silence_goes_unnoticed_keeps_jobs_waiting(monkeypatch):
 
 def test_a_silent_cluster_keeps_an_evicted_job_unless_its_claim_is_taken_back(monkeypatch):
     change_result(monkeypatch, QueueInbox, "_fleet_job", is_fenced=False)
-    assert_caught("good time", "{'evicts': True, 'how': 'silent'", "everywhere")
+    assert_caught("good time", "{'evicts': True, 'how': 'silent'", "everywhere", first=436)
 
 
 def test_without_the_other_clusters_shares_a_cap_is_exceeded(monkeypatch):
@@ -139,7 +139,7 @@ def test_without_the_other_clusters_shares_a_cap_is_exceeded(monkeypatch):
 
 def test_without_the_other_clusters_spend_a_budget_is_exceeded(monkeypatch):
     monkeypatch.setattr(Spend, "for_fleet", lambda *_: None)
-    assert_caught("budget is spent", "monthly_budget", "a_region_fills", first=379)
+    assert_caught("budget is spent", "monthly_budget", "a_region_fills", first=222)
 
 
 def test_a_share_that_is_never_lowered_is_left_over(monkeypatch):

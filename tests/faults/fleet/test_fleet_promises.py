@@ -10,9 +10,8 @@ def _quiet(caplog):
     caplog.set_level(logging.CRITICAL)
 
 
-@pytest.mark.parametrize("first", range(0, 60, 30))
-def test_a_fleets_promises_hold_over_random_histories(first):
-    histories = [run_history(number) for number in range(first, first + 30)]
+def test_a_fleets_promises_hold_over_random_histories():
+    histories = [run_history(number) for number in range(60)]
     # Histories in which these did not happen would prove little.
     for what in ("returns", "take-backs", "moves between clusters", "evictions", "fault: crash", "fault: interleaving"):
         assert any(history.seen[what] for history in histories), what

@@ -9,7 +9,7 @@ from scaling.store.names import CYCLES_QUEUE
 from tests.faults.host import Retried
 from tests.fleet_rig import FLEET
 
-# An idle cluster has a cycle this often while there are jobs, so that it is not taken for silent.
+# A party with no news runs this often, so that a cluster is not taken for silent.
 _HEARTBEAT = timedelta(seconds=120)
 _LATENESS = timedelta(seconds=90)
 
@@ -50,9 +50,12 @@ class WakeUps:
             return
         if has_run or is_silent:
             return
-        if json.loads(text)["reason"] == "tick":
+        reason = json.loads(text)["reason"]
+        if reason == "tick":
             if self._has_work(party):
                 history.run_cycle_message(history.app, text)
+            return
+        if reason == "wake" and not (history.submitters.live or self._has_work(party)):
             return
         fault = self.faults.pop() if self.faults else None
         if fault:
@@ -63,11 +66,15 @@ class WakeUps:
             history.deliver(CYCLES_QUEUE, text, history.app)
 
     def _has_work(self, party):
-        submitters, last = self._history.submitters, self.ran_at.get(party)
-        is_due = last is None or self._rig.now - last >= _HEARTBEAT
-        if party == FLEET:
-            return is_due or any(not each.started_at or each.started_at > last for each in submitters.live)
-        has_had_jobs = party in submitters.clusters_used
-        if not submitters.live and not has_had_jobs:
-            return bool(self._rig.aks.machines(party))
-        return is_due or bool(self._rig.aks.machines(party)) or any(each.given_to == party for each in submitters.live)
+        history, last = self._history, self.ran_at.get(party)
+        attempts = [each for each in history.submitters.attempts if party in (FLEET, each.given_to, each.cluster)]
+        if last is None or any(not (each.started_at or each.ended_at) for each in attempts):
+            return True
+        if any((each.ended_at or each.started_at) > last for each in attempts):
+            return True
+        # Whether a move pays depends on the other clusters.
+        if party != FLEET and any(each.job.is_long and not each.ended_at and not each.previous for each in attempts):
+            return True
+        if self._rig.now - last < _HEARTBEAT:
+            return False
+        return bool(history.submitters.live) or history.promises.has_anything_left(party)
