@@ -4,6 +4,7 @@ Only a job or gang that has its nodes to itself goes, since a move saves only wh
 comes first: it needs no transfer.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from scaling.model.snapshot import Snapshot
 from scaling.planner.context import PlanContext
 from scaling.planner.placement import movable_tenancies
 from scaling.planner.placement.destinations import narrowed
+from scaling.planner.placement.movable import Tenancy
 
 # Each is a write that the cycle waits for. The dearest go first, and the next cycle goes on with the rest.
 _MAX_IN_A_CYCLE = 50
@@ -36,6 +38,7 @@ def departures(
         (sum(sim_node.marginal_price for sim_node in tenancy.sim_nodes), tenancy.jobs)
         for tenancy in movable_tenancies(context)
         if len(tenancy.movers) == 1 and tenancy.jobs[0].fleet_key in candidates
+        if not _is_kept_by_a_minimum(context, tenancy)
     ]
     priced.sort(key=lambda each: each[0], reverse=True)
     prices = MovePrices(config, cluster, quotes, snapshot)
@@ -56,6 +59,13 @@ def departures(
                 failures=earlier.failures + 1 if earlier and earlier.stand_ins else 0,
             )
             yield replace(assignment, move=move)
+
+
+def _is_kept_by_a_minimum(context: PlanContext, tenancy: Tenancy) -> bool:
+    """Its nodes would then stay, and be paid for beside the new ones."""
+    in_groups = Counter(sim_node.option.group for _, sim_node in context.cluster.existing_nodes)
+    leaving = Counter(sim_node.option.group for sim_node in tenancy.sim_nodes)
+    return any(in_groups[group] - count < context.minimum(group) for group, count in leaving.items())
 
 
 def _members(snapshot: Snapshot, key: str) -> set[str]:

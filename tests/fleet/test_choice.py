@@ -19,7 +19,7 @@ from scaling.model.nodes import CordonState, NodeState
 from scaling.model.placement import Flexibility
 from scaling.model.quotes import Verdict
 from scaling.planner.quoting import MAX_KINDS_OF_ROOM
-from tests.builders import A100, A100_X4, D16, NOW, ago, node, shape
+from tests.builders import A100, A100_X4, D16, NOW, ago, node, pool, scene, shape
 from tests.fleet.clusters import AT_HOME, HOUR, REGULAR, SPOT, Clusters, cluster, held, row
 
 
@@ -135,6 +135,16 @@ def test_a_gang_goes_whole_to_a_cluster_whose_limits_hold_it():
     for parts, expected in ((members, "west"), (members[1:], "east")):
         choices = choose(fleet.config, [Candidate("g", parts, AT_HOME)], fleet.quotes, lambda _: Forecasts(), NOW)
         assert choices["g"].cluster == expected
+
+
+@pytest.mark.parametrize(("others", "expected"), [([pool("system", D16, count=1, system=True)], "east"), ([], None)])
+def test_a_launcher_that_only_a_system_pool_could_run_keeps_no_gang_from_a_cluster(others, expected):
+    tainted = pool("gpu", A100, taints=("sku=gpu:NoSchedule",))
+    fleet = Clusters(east=scene({"gpu": {"pools": ["gpu"]}}, [tainted, *others]))
+    workers = held(needs=shape(gpus=1), gang="g", count=2)
+    parts = [held(needs=shape(tolerations=()), gang="g"), workers]
+    choices = choose(fleet.config, [Candidate("g", parts, AT_HOME)], fleet.quotes, lambda _: Forecasts(), NOW)
+    assert choices["g"].cluster == expected
 
 
 def test_a_cluster_in_a_workload_mode_is_priced_too():

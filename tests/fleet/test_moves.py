@@ -28,9 +28,9 @@ RUN = RunningJob(
 WITH_ROOM = cluster(spot=True, nodes=[node("cheap", "spot")])[0]
 
 
-def running(*jobs, east_has_spot=False, **fields):
+def running(*jobs, east_has_spot=False, group=None, **fields):
     dear = node("dear", "regular", occupancy=Occupancy(running=jobs or (RUN,)))
-    east = cluster(nodes=[dear], spot=east_has_spot)
+    east = cluster(nodes=[dear], spot=east_has_spot, group=group)
     fleet = Parties({"checkpoints_follow": True}, east=east, west=cluster(spot=True))
     fleet.submit(JOB, **{"started_in": "east", "last_ran_in": "east", "sent_to": "east", **fields})
     fleet.step()
@@ -124,6 +124,7 @@ def test_a_refused_move_is_given_up_and_rests():
         ([RUN], {"last_ran_in": None}),
         ([RUN], {"regions": ("eastus",)}),
         ([RUN], {"east_has_spot": True}),
+        ([RUN], {"group": {"min_nodes": 1}}),
         ([replace(RUN, flexibility=Flexibility())], {}),
         ([replace(RUN, immovable_because="it would use up a retry")], {}),
         ([replace(RUN, expected_runtime_s=HOUR + 60, time_limit_s=HOUR + 300)], {}),

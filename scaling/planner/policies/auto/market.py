@@ -103,9 +103,10 @@ class Market:
         if not job_groups:
             # It is past the limits on a gang's size, as its cluster will say.
             return [Role([first.shape], sum(part.count * part.shape.nodes for part in needed))]
-        return [
+        roles = [
             Role(role.shapes, sum(shape.nodes * count for shape, count in role.parts)) for role in job_groups[0].roles
         ]
+        return [role for role in roles if not self._is_for_other_pools(role)] or roles
 
     def orders(self, role: Role) -> list[FallbackOrder]:
         return fitting_orders(self.context, role.shapes, self.context.policy.groups)
@@ -261,6 +262,13 @@ class Market:
         options = self._cluster.node_options.existing
         quoted = [(spare, options[spare.pool]) for spare in self._quotes.room if options[spare.pool].group]
         return [_room_of(spare, option, self.stays_anyway(option)) for spare, option in quoted]
+
+    def _is_for_other_pools(self, role: Role) -> bool:
+        """As a launcher is that runs on a system node. Only the cluster itself can tell whether that has room."""
+        if self.orders(role):
+            return False
+        options = self._cluster.node_options.existing.values()
+        return any(not option.group and self.could_run(role, option) for option in options)
 
     def _offers_of_room(self, role: Role, work: Work) -> Iterator[Offer]:
         """In each pool, the room that has all the members soonest."""
