@@ -6,11 +6,13 @@ from datetime import timedelta
 from scaling.fleet.assignments import LONGEST_SILENCE
 from scaling.model.fleet import Custody
 from scaling.model.jobs import Ending, JobRun
+from scaling.store.job_log import JobLog
 from scaling.store.names import RUNS_TABLE
 from scaling.store.runs import Runs
 from scaling.workloads.queue.inbox import QueueInbox
 from tests.fleet_rig import FLEET
-from tests.workloads.queue.fleets import report, running_in, two_clusters
+from tests.workloads.queue.cycles import NODE
+from tests.workloads.queue.fleets import Step, held_in, report, running_in, two_clusters
 from tests.workloads.queue.submitters import request
 
 ONLY_WEST = {"clusters": ["west"], "home": "west"}
@@ -90,3 +92,17 @@ def test_a_cluster_that_has_left_the_fleet_stores_a_run_whose_row_has_been_close
     rig.memory.broken = set()
     rig.run(minutes=2)
     assert [run.id for run in rig.runs()] == ["a"]
+
+
+def test_an_attempt_that_ends_after_its_hold_ran_out_is_taken_to_have_run_there():
+    rig = two_clusters()
+    ticket = held_in(rig, "west")
+    rig.skip(minutes=16)
+    started_at = rig.now
+    rig.skip(minutes=1)
+    ticket.resubmit(evicted=True)
+    assert Step(rig).end().jobs["a"].last_ran_in == "west"
+    assert Step(rig).jobs["a"].last_ran_in == "west"
+    report(rig, "started", cluster="west", node_names=[NODE], at=started_at.isoformat())
+    rig.step()
+    assert not JobLog(rig.storage.tables, "west").read()

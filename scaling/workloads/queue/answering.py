@@ -234,7 +234,7 @@ class Answering:
             return refusal
         # A job that may have run stays its cluster's, which must record the run.
         earlier = self._standings.answer_to(story) if key == self._standings.key_of(story) else None
-        may_have_run = story.started_at or self._standings.taken_back_at(story)
+        may_have_run = story.started_at or self._standings.may_have_run_on_hold(story)
         given_to = earlier.given_to if earlier and may_have_run else None
         return refusal.model_copy(update={"cluster": None, "given_to": given_to})
 

@@ -106,6 +106,12 @@ class Standings:
             return None
         return None if story.last_submitted_at[key] > answer.taken_back_at + CLOCK_SKEW else answer.taken_back_at
 
+    def may_have_run_on_hold(self, story: Story) -> bool:
+        """For an attempt that has ended with a hold for its answer. Its other reports may still be on their way."""
+        key = self.key_of(story)
+        had_run_out = key and story.ended_at and story.ended_at >= self._end_of_wait(key, story) - _EXPIRY_MARGIN
+        return bool(had_run_out or self.taken_back_at(story))
+
     def move_before(self, story: Story) -> Answer | None:
         """The move within its cluster for which the last attempt was stopped, while its room is kept."""
         # Another job may take the id of one that has ended, but says nothing of a first submission.

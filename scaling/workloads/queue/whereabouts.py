@@ -38,7 +38,7 @@ class Whereabouts:
             return self.given_to(story) or self._ran_before(story) or self._home
         if story.ending:
             answer = self.standings.answer_to(story)
-            was_free = answer is not None and (answer.verdict != "hold" or self.standings.taken_back_at(story))
+            was_free = answer is not None and (answer.verdict != "hold" or self.standings.may_have_run_on_hold(story))
             return self.given_to(story) if was_free else None
         return None if self.standings.is_surely_held(story) else self.given_to(story)
 
