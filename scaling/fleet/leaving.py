@@ -20,8 +20,9 @@ from scaling.model.reasons import ReasonCode
 from scaling.model.text import cut
 from scaling.model.tuning import Tuning
 from scaling.planner.policies.auto.families import family_of
-from scaling.planner.policies.auto.market import Market, Offer, Role
+from scaling.planner.policies.auto.market import Market
 from scaling.planner.policies.auto.node_cost import Work
+from scaling.planner.policies.auto.offers import Offer, Role
 from scaling.planner.scheduling.node_template import NodeOption
 
 # A job that is blocked by one of these waits for a zone, at a cost that the quotes can tell.

@@ -16,8 +16,9 @@ from scaling.model.jobs import Job, RunningJob
 from scaling.model.placement import Destination
 from scaling.model.quotes import Quotes
 from scaling.model.snapshot import Snapshot
-from scaling.planner.policies.auto.market import Market, Offer, Role
+from scaling.planner.policies.auto.market import Market
 from scaling.planner.policies.auto.node_cost import Work, lengths_left
+from scaling.planner.policies.auto.offers import Offer, Role
 from scaling.planner.wording import lasting
 
 

@@ -23,8 +23,9 @@ from scaling.model.placement import HELD, INFLEXIBLE
 from scaling.model.quotes import Appraisal, Quotes, Verdict
 from scaling.planner.policies.auto.choice import work_of
 from scaling.planner.policies.auto.forecast_context import ForecastContext
-from scaling.planner.policies.auto.market import Market, Offer, Role
+from scaling.planner.policies.auto.market import Market
 from scaling.planner.policies.auto.node_cost import Work
+from scaling.planner.policies.auto.offers import Offer, Role
 from scaling.planner.quoting import context_of
 
 # A cluster that could not run a job is tried again after this, if no other could. Somebody may have added a size.

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from scaling.fleet.pricing import Bid, Demand, Prices
-from scaling.planner.policies.auto.market import Market, Offer, Role
+from scaling.planner.policies.auto.market import Market
 from scaling.planner.policies.auto.node_cost import Work
+from scaling.planner.policies.auto.offers import Offer, Role
 
 
 def is_for_room(prices: Prices, demand: Demand, bids: Sequence[Bid]) -> bool:

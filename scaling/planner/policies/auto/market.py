@@ -8,74 +8,26 @@ back on after a refusal does not count, since the job is then free to go elsewhe
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
 
 from scaling.config.modes_builtin import AUTO
-from scaling.model.jobs import Job, Shape
+from scaling.model.jobs import Job
 from scaling.model.pools import Priority
 from scaling.model.quotes import Quotes, SpareRoom
 from scaling.model.reasons import ReasonCode
 from scaling.planner.context import PlanContext
 from scaling.planner.policies.auto.families import FamilyQuote, ZoneForecasts, family_of, find_families
 from scaling.planner.policies.auto.node_cost import Work
+from scaling.planner.policies.auto.offers import Offer, Role, Room
 from scaling.planner.provisioning.misfits import Misfits
 from scaling.planner.provisioning.options import FallbackOrder
 from scaling.planner.provisioning.selection import blocked_reason, fitting_orders, is_out_for_now
 from scaling.planner.scheduling.job_grouping import group_jobs
 from scaling.planner.scheduling.node_template import COVERED_SHARE_OF_PRICE, NodeOption
 from scaling.planner.scheduling.simulated_node import SimulatedNode
-
-
-@dataclass(frozen=True, slots=True)
-class Role:
-    """One job, or the members of a gang that belong in one pool. Each member counts as large as the first shape."""
-
-    shapes: Sequence[Shape]
-    members: int
-
-
-@dataclass(slots=True, eq=False)
-class Room:
-    """Like nodes, of which `sim_node` is one."""
-
-    sim_node: SimulatedNode
-    nodes: int
-    # `None` if they are ready.
-    arriving_since: datetime | None
-    # As in `SpareRoom`.
-    is_closed: bool = False
-    is_headroom: bool = False
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Offer:
-    """One way to run a role."""
-
-    # Dollars for all its members, and what their slots cost an hour.
-    cost: float
-    price: float
-    option: NodeOption
-    is_covered: bool = False
-    # The room that it takes; with none it takes new nodes.
-    rooms: Sequence[Room] = ()
-    # Whether it has to wait for a zone to come back.
-    must_wait: bool = False
-    # For a family's new node: when a zone is next worth asking, for work whose delay costs little.
-    unhurried_at: datetime | None = None
-
-    @property
-    def is_cheap(self) -> bool:
-        return self.is_covered or self.option.pool.offering.priority is Priority.SPOT
-
-    def __str__(self) -> str:
-        kind = "committed" if self.is_covered else self.option.pool.offering.priority
-        if self.rooms:
-            kind = "paid-for" if self.is_covered else kind
-            return f"on {kind} room that is {'on its way' if self.rooms[-1].arriving_since else 'ready'}"
-        return f"after a wait for a {kind} node" if self.must_wait else f"on a new {kind} node"
 
 
 class Market:
