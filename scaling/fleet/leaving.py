@@ -7,6 +7,7 @@ is the best bid of any other cluster, as the fleet step will find it.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -87,7 +88,7 @@ def leave(prices: Prices, cluster: str, prospect: Prospect, alike: Sequence[Cand
         bids = [bid for bid in prices.bids(demand, others, known, below) if bid.cost < below]
         # A node that has been bought is given up only for one at a fraction of its price.
         best = next((bid for bid in bids if bid.is_cheap or not prospect.has_room), None)
-        if best is None:
+        if best is None or _is_worth_waiting(prices, cluster, demand, prospect, best):
             break
         if here:
             reason = f"{best.cluster} is cheaper, at {best}, against {prices.compared(here)}"
@@ -96,6 +97,14 @@ def leave(prices: Prices, cluster: str, prospect: Prospect, alike: Sequence[Cand
         for candidate in waiting.serve(prices.take(best, waiting.copies, known)):
             leaving[candidate.key] = Leaving(reason, verdict, demand.appraisal)
     return leaving
+
+
+def _is_worth_waiting(prices: Prices, cluster: str, demand: Demand, prospect: Prospect, other: Bid) -> bool:
+    """As in `Prices.bids`, a job whose waiting is free can still go to the other cluster later."""
+    if demand.work.free_s <= 0 or cluster != demand.terms.data_in:
+        return False
+    here = _staying(prices, cluster, replace(demand, elsewhere=other.cost), prospect)
+    return here is not None and here.cost <= other.cost
 
 
 def _staying(prices: Prices, cluster: str, demand: Demand, prospect: Prospect) -> Bid | None:
@@ -107,13 +116,13 @@ def _staying(prices: Prices, cluster: str, demand: Demand, prospect: Prospect) -
 
     def as_decided(market: Market, role: Role, work: Work) -> Iterable[Offer]:
         if option is None or not market.could_run(role, option):
-            return market.offers(role, work, demand.waits_until)
+            return prices.offers(demand, market, role, work)
         if prospect.has_room:
             is_ready = result.status is SchedulingStatus.FITS
             return [market.on_room(role, work, option, 0 if is_ready else work.boot_s / 2, is_covered=False)]
         asking = market.on_new_node(role, work, option)
         # A request that is likely to be refused is only a part of waiting for the zone.
-        others = market.offers(role, work, demand.waits_until) if work.free_s > 0 else ()
+        others = prices.offers(demand, market, role, work) if work.free_s > 0 else ()
         return [asking, *(each for each in others if each.must_wait and family_of(each.option) == family_of(option))]
 
     return prices.bid(demand, cluster, as_decided)

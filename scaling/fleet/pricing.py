@@ -3,6 +3,7 @@
 Like jobs are priced together, and a cluster is not looked at if the transfer alone costs more than the best bid.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -43,6 +44,8 @@ class Demand:
     work: Work
     # Until then it may be left to wait by choice.
     waits_until: datetime
+    # What it would cost in the best other cluster, where that is known and its waiting is free.
+    elsewhere: float = math.inf
     # By cluster.
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
 
@@ -210,7 +213,12 @@ class Prices:
             bid = known.get(cluster)
             if bid:
                 below = min(below, bid.cost)
-        return sorted(filter(None, known.values()), key=attrgetter("cost"))
+        bids, data_in = sorted(filter(None, known.values()), key=attrgetter("cost")), demand.terms.data_in
+        if demand.work.free_s > 0 and known.get(data_in) and bids[0].cluster != data_in:
+            # A job that waits with its data can still leave later, and may never have to.
+            known[data_in] = self._with_verdict(demand, self.bid(replace(demand, elsewhere=bids[0].cost), data_in))
+            bids = sorted(filter(None, known.values()), key=attrgetter("cost"))
+        return bids
 
     def bid(self, demand: Demand, cluster: str, find: FindOffers | None = None) -> Bid | None:
         market, is_away = self.market(cluster), cluster != demand.terms.data_in
@@ -220,13 +228,17 @@ class Prices:
         cost, offers = fee + demand.work.waiting_cost(transfer_s), []
         for role in roles:
             work = _share_of(demand.work, members, market.boot_s(role), transfer_s)
-            found = find(market, role, work) if find else market.offers(role, work, demand.waits_until)
+            found = find(market, role, work) if find else self.offers(demand, market, role, work)
             offer = min(found, key=attrgetter("cost"), default=None)
             if offer is None:
                 return None
             cost += offer.cost + offer.price * transfer_s / 3600
             offers.append((role, offer))
         return Bid(cluster=cluster, cost=cost, fee=fee, offers=offers)
+
+    def offers(self, demand: Demand, market: Market, role: Role, work: Work) -> Iterable[Offer]:
+        members = sum(each.members for each in market.roles_of(demand.parts)) if demand.elsewhere < math.inf else 1
+        return market.offers(role, work, demand.waits_until, demand.elsewhere / members)
 
     def least_transfer(self, demand: Demand) -> float:
         return self._config.settings.transfer_price + demand.work.waiting_cost(self._transfer_s)

@@ -115,6 +115,9 @@ class Tuning:
     quantiles: tuple[float, ...] = (0.3, 0.6, 0.8, 0.95)
     # The chance that a zone which has refused a size has room for a smaller one. It is an assumption.
     chance_of_smaller: float = 0.2
+    # The chance that another region, which has a node now, still has one when a wait here ends in vain. It is an
+    # assumption: about the share of the time for which one zone has spot.
+    chance_elsewhere_lasts: float = 0.9
     # Costs within this factor of each other count as the same. List prices are rounded by about as much.
     same_cost: float = 1.01
 

@@ -219,6 +219,13 @@ def test_a_long_job_that_can_wait_takes_spot_elsewhere_while_there_is_some():
     assert fleet.where(held(0.5, flexibility=patient), held(9, flexibility=patient)) == ["east", "west"]
 
 
+def test_a_job_that_could_still_leave_later_first_waits_with_its_data():
+    fleet = Clusters(east=cluster(spot=True, out=[SPOT]), west=cluster(spot=True))
+    patient = held(3, flexibility=Flexibility(max_wait_s=4 * HOUR))
+    assert (fleet.where(patient), fleet.review("east", patient)) == (["east"], {})
+    assert fleet.review("east", replace(patient, submitted_at=ago(hours=3.3)))
+
+
 def test_a_closed_node_that_is_too_large_draws_no_job():
     group = {"vm_sizes": [A100, A100_X4], "make_pools": True}
     for cordon, expected in ((CordonState.OPEN, "west"), (CordonState.CLOSED, "east")):

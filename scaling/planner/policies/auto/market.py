@@ -83,8 +83,11 @@ class Market:
         orders = self.orders(role)
         return self._boot_times[orders[0].size.name] if orders else 0
 
-    def offers(self, role: Role, work: Work, waits_until: datetime) -> Iterator[Offer]:
-        """Until `waits_until`, the job may be left to wait for a zone although another has a node."""
+    def offers(self, role: Role, work: Work, waits_until: datetime, elsewhere: float = math.inf) -> Iterator[Offer]:
+        """Until `waits_until`, the job may be left to wait for a zone although another has a node.
+
+        `elsewhere` is what each member would cost in another cluster, to which a wait in vain could still take it.
+        """
         orders = self._allowed_orders(role)
         quotes = self._family_quotes(role, work, orders)
         # While its waiting is free, `auto` gives a job nothing dearer than its cheapest family.
@@ -103,6 +106,8 @@ class Market:
         for quote in quotes:
             if only in (None, quote.family.key):
                 fallback = min((each.by_asking_now for each in quotes if each is not quote), default=math.inf)
+                if elsewhere < fallback < math.inf:
+                    fallback -= work.tuning.chance_elsewhere_lasts * (fallback - elsewhere)
                 offer = self._of_family(role, work, quote, options[quote.family.pools[0].name], waits_until, fallback)
                 if offer.cost < math.inf:
                     yield offer
