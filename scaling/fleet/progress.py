@@ -49,5 +49,6 @@ def _added_up(records: Iterable[EvictedJob]) -> EvictedJob:
         times=sum(each.times for each in runs),
         longest_s=max(each.longest_s for each in runs),
         total_s=sum(each.total_s for each in runs),
+        runs_s=tuple(run_s for each in runs for run_s in each.runs_s),
         moved_s=sum(each.moved_s for each in runs),
     )

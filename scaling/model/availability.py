@@ -205,5 +205,7 @@ class EvictedJob:
     # Of its runs so far.
     longest_s: float
     total_s: float
+    # The latest few of them. With its checkpoints, they tell how much of its allowance the job has lost.
+    runs_s: tuple[float, ...] = ()
     # Only for a job of a fleet: the runs that moves have stopped in other clusters, all of whose work it has kept.
     moved_s: float = 0

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from scaling.config.policy import Policy
 from scaling.forecast.distribution import ForecastLevel
 from scaling.forecast.runtimes import RunTimes
+from scaling.model.availability import EvictedJob
 from scaling.model.jobs import Job, RunningJob, Shape
 from scaling.model.placement import INFLEXIBLE
 from scaling.planner.context import PlanContext
@@ -93,9 +94,7 @@ class Allowances:
         kept_s = 0.0
         evicted = self._context.snapshot.evicted_jobs.get(job.work_id or job.id)
         if evicted and job.checkpoint_s:
-            of_longest_s = evicted.longest_s // job.checkpoint_s * job.checkpoint_s
-            of_others_s = evicted.total_s - evicted.longest_s - max(evicted.times - 1, 0) * job.checkpoint_s
-            kept_s = of_longest_s + max(of_others_s, 0)
+            kept_s = _checkpointed_s(evicted, job.checkpoint_s, self._context.policy.tuning.restart_s)
         if evicted:
             kept_s += evicted.moved_s
         moved = self._context.snapshot.memory.job_moves.get(job.work_id or job.id)
@@ -124,6 +123,14 @@ def may_allow_a_wait(policy: Policy, jobs: Sequence[Job | RunningJob]) -> bool:
 def _any_says_so(jobs: Sequence[Job | RunningJob]) -> bool:
     said = [job.flexibility for job in jobs if job.flexibility is not INFLEXIBLE]
     return any(each.max_wait_s is not None or each.deadline for each in said)
+
+
+def _checkpointed_s(evicted: EvictedJob, checkpoint_s: float, restart_s: float) -> float:
+    """A run works only once it has started up. One that is no longer listed is taken to have lost a whole interval."""
+    listed = evicted.runs_s or (evicted.longest_s,)
+    of_listed_s = sum(max(run_s - restart_s, 0) // checkpoint_s * checkpoint_s for run_s in listed)
+    of_others_s = evicted.total_s - sum(listed) - max(evicted.times - len(listed), 0) * checkpoint_s
+    return of_listed_s + max(of_others_s, 0)
 
 
 def _must_end_by(job: Job | RunningJob) -> datetime | None:

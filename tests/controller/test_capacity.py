@@ -92,8 +92,17 @@ def test_clearing_a_hold_forgets_the_failures_that_led_to_it(subject):
 def test_an_evicted_job_is_remembered_once_for_all_its_nodes():
     capacity = Capacity()
     for started, now in ((NOW, at(hours=1)), (NOW, at(hours=1)), (at(hours=2), at(hours=2, minutes=10))):
-        capacity.take_eviction(NodeEvicted(SPOT, started, {"train": started}), builtin_catalog(), now)
-    assert capacity.evicted_jobs == {"train": EvictedJob(at=now, times=2, longest_s=3600, total_s=4200)}
+        capacity.take_eviction(NodeEvicted(SPOT, started, {"train": started}), builtin_catalog(), (), now)
+    assert capacity.evicted_jobs == {
+        "train": EvictedJob(at=now, times=2, longest_s=3600, total_s=4200, runs_s=(3600, 600))
+    }
+
+
+def test_an_evicted_job_is_forgotten_after_days_but_never_while_it_runs():
+    capacity, first = Capacity(), dict.fromkeys(("ended", "running", "again"), NOW)
+    capacity.take_eviction(NodeEvicted(SPOT, NOW, first), builtin_catalog(), (), at(hours=1))
+    capacity.take_eviction(NodeEvicted(SPOT, NOW, {"again": at(hours=2)}), builtin_catalog(), {"running"}, at(days=5))
+    assert {job: each.times for job, each in capacity.evicted_jobs.items()} == {"running": 1, "again": 2}
 
 
 @pytest.mark.parametrize("mode", ["auto", "basic"])

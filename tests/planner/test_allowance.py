@@ -70,6 +70,13 @@ def test_a_deadline_leaves_room_for_the_longer_runs_in_history():
     assert left == pytest.approx(7, abs=0.4)
 
 
+def test_each_evicted_run_has_lost_only_what_it_did_after_its_last_checkpoint():
+    runs_s = (1.1 * HOUR, 2.1 * HOUR, 1.1 * HOUR, 1.01 * HOUR)
+    evicted = {"train": EvictedJob(at=NOW, times=4, longest_s=max(runs_s), total_s=sum(runs_s), runs_s=runs_s)}
+    fields = {"id": "train", "checkpoint_s": HOUR, "submitted_at": ago(hours=6)}
+    assert hours_left(allowing(fields=fields, max_wait_s=4 * HOUR), evicted_jobs=evicted) == 2
+
+
 def test_the_earlier_of_a_wait_and_a_deadline_counts():
     assert hours_left(allowing(fields={"time_limit_s": HOUR}, deadline=DUE, max_wait_s=2 * HOUR)) == 2
 

@@ -129,6 +129,8 @@ class State:
     def dispatch(self, happened: Iterable[Event], config: ClusterConfig, now: datetime) -> Changes:
         """Hands each event to the owner that it concerns, and returns those that are for the record."""
         changes = Changes([], [])
+        # A whole zone's nodes may be evicted at once, and this goes through all the others.
+        running: set[str] = set()
         for event in happened:
             match event:
                 case events.ScaleUpFailed():
@@ -138,7 +140,8 @@ class State:
                 case events.NodesRegistered():
                     self.capacity.take_success(event.offering, event.boot_s, now)
                 case events.NodeEvicted():
-                    self.capacity.take_eviction(event, config.catalog, now)
+                    running = running or self.nodes.running_jobs()
+                    self.capacity.take_eviction(event, config.catalog, running, now)
                 case events.MachinesDelivered():
                     self.nodes.take_delivery(event)
                     self.capacity.take_delivery(event, config.catalog)

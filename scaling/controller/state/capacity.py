@@ -43,6 +43,7 @@ _QUOTAS_RETRY_WHEN_DENIED = timedelta(hours=1)
 _IN_A_ROW_WITHIN = timedelta(hours=3)
 _WASTE_IN_A_ROW_WITHIN = timedelta(hours=12)
 _EVICTED_JOBS_KEPT_FOR = timedelta(days=3)
+_MAX_RUNS_OF_A_JOB = 16
 _MAX_EVICTED_JOBS = 1000
 _NEVER_USABLE = Failure(code="NodeNeverUsable", message="a machine did not join, or never showed its GPUs")
 
@@ -193,7 +194,7 @@ class Capacity:
             boot_s = stats.boot_s + _BOOT_SMOOTHING * (boot_s - stats.boot_s)
         self.records[offering.key] = replace(stats, successes=stats.successes + 1, failures_in_a_row=0, boot_s=boot_s)
 
-    def take_eviction(self, eviction: NodeEvicted, catalog: Catalog, now: datetime) -> None:
+    def take_eviction(self, eviction: NodeEvicted, catalog: Catalog, running: Collection[str], now: datetime) -> None:
         offering = eviction.offering
         stats = self._stats(offering, now)
         self.records[offering.key] = replace(stats, evictions=stats.evictions + 1)
@@ -201,7 +202,7 @@ class Capacity:
             self._observe(offering, size, now, up=False)
         self._count_early_eviction(eviction, now)
         if eviction.jobs:
-            self._remember_jobs(eviction.jobs, now)
+            self._remember_jobs(eviction.jobs, running, now)
 
     def watch(self, readings: Iterable[PoolReading], catalog: Catalog, now: datetime) -> None:
         """A zone is known to stay up for as long as spot nodes run in it."""
@@ -293,14 +294,24 @@ class Capacity:
         if hold := hold_after_evictions(anywhere.vm_size, in_a_row, now):
             self.holds.append(hold)
 
-    def _remember_jobs(self, started: Mapping[str, datetime], now: datetime) -> None:
-        jobs = {job: each for job, each in self.evicted_jobs.items() if now - each.at < _EVICTED_JOBS_KEPT_FOR}
+    def _remember_jobs(self, started: Mapping[str, datetime], running: Collection[str], now: datetime) -> None:
+        # A job that was forgotten while it ran would seem to have waited for all its earlier runs, and so to be late.
+        jobs = {
+            job: each
+            for job, each in self.evicted_jobs.items()
+            if now - each.at < _EVICTED_JOBS_KEPT_FOR or job in running or job in started
+        }
         for job, started_at in started.items():
             past = jobs.pop(job, None) or EvictedJob(at=started_at, times=0, longest_s=0, total_s=0)
             # A gang's run counts once, however many of its nodes went.
             if past.at <= started_at:
                 ran_s = max((now - started_at).total_seconds(), 0)
-                longest_s = max(past.longest_s, ran_s)
-                past = EvictedJob(at=now, times=past.times + 1, longest_s=longest_s, total_s=past.total_s + ran_s)
+                past = EvictedJob(
+                    at=now,
+                    times=past.times + 1,
+                    longest_s=max(past.longest_s, ran_s),
+                    total_s=past.total_s + ran_s,
+                    runs_s=(*past.runs_s, ran_s)[-_MAX_RUNS_OF_A_JOB:],
+                )
             jobs[job] = past
         self.evicted_jobs = dict(list(jobs.items())[-_MAX_EVICTED_JOBS:])

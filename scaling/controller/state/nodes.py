@@ -315,6 +315,10 @@ class Nodes:
                 yield NodeEvicted(reading.pool.offering, machine.first_seen_at, machine.jobs)
                 yield Note(name, f"was evicted by Azure: it was a {reading.pool.offering}")
 
+    def running_jobs(self) -> set[str]:
+        """Each by what all its attempts go by."""
+        return {job.work_id or job.id for node in self.described.values() for job in node.occupancy.running}
+
     def _time_registrations(self, now: datetime, observed_since: datetime | None) -> Iterator[Event]:
         for pending in list(self.deliveries):
             machines = [self.machines[name] for name in pending.machines if name in self.machines]
