@@ -10,7 +10,7 @@ from tests.builders import A100
 from tests.direct_aks import DirectAks
 from tests.fleet_rig import FleetRig
 from tests.workloads.kubernetes.bridge import Bridge
-from tests.workloads.kubernetes.control_plane import ControlPlane
+from tests.workloads.kubernetes.control_plane import ControlPlane, wait_for
 from tests.workloads.kubernetes.kueue_objects import check, condition, kueue_object
 from tests.workloads.kubernetes.kueue_stand_in import is_true
 from tests.workloads.kubernetes.multikueue.stand_in import CHECK
@@ -150,7 +150,10 @@ def follows_its_checkpoint_after_an_eviction(planes, sync_kueue):
     rig.run(minutes=1)
     rig.clouds["east"].set_capacity(A100, "1", 0, priority="spot")
     rig.clouds["east"].evict("east", rig.at("east").usable()[0])
-    rig.run(minutes=15, until=lambda: rig.running_in() == "west")
+    rig.run(minutes=2, until=lambda: rig.running_in() is None)
+    # The Job controller backs off in real time, during which the simulated clock must not race on.
+    wait_for(lambda: "Pending" in [pod["status"]["phase"] for pod in planes.east.all("Pod").values()], "the next pod")
+    rig.run(minutes=10, until=lambda: rig.running_in() == "west")
     assert rig.bought() == {"east": 1, "west": 1}
     assert (workload_of(planes.manager)["status"]["clusterName"], planes.east.all("Job")) == ("worker-2", {})
     return rig
