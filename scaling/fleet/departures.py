@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from scaling.fleet.move_prices import MoveBid, MovePrices
+from scaling.fleet.moves import running_jobs
 from scaling.fleet.ports import FleetConfig
 from scaling.model.fleet import Assignment, FleetMove
 from scaling.model.jobs import Job, RunningJob, Shape
@@ -69,7 +70,7 @@ def _is_kept_by_a_minimum(context: PlanContext, tenancy: Tenancy) -> bool:
 
 
 def _members(snapshot: Snapshot, key: str) -> set[str]:
-    running = {job.id for node in snapshot.nodes for job in node.occupancy.running if job.fleet_key == key}
+    running = {job.id for job in running_jobs(snapshot) if job.fleet_key == key}
     return running | {job.id for job in snapshot.jobs if job.fleet_key == key}
 
 

@@ -17,7 +17,7 @@ from scaling.fleet.progress import progress_in, with_progress
 from scaling.forecast.arrivals import Seen
 from scaling.model.availability import EvictedJob
 from scaling.model.decision import ActionKind, Decision, Note
-from scaling.model.fleet import Assignment, Custody
+from scaling.model.fleet import Custody
 from scaling.model.jobs import Job, JobLocation
 from scaling.model.quotes import Verdict
 from scaling.model.reasons import ReasonCode
@@ -35,7 +35,7 @@ class Member:
         self._mover = Mover(config, cluster, self._board)
         # How many jobs this cycle has returned. After any, the fleet step should run.
         self.returns = 0
-        self._own = {key: each for key, each in self._board.assignments.items() if self._is_own(each)}
+        self._own = {key: each for key, each in self._board.assignments.items() if each.is_with(cluster)}
         self._claimed_now: set[str] = set()
         # Those that the cluster has seen itself.
         self._evictions: Mapping[str, EvictedJob] = {}
@@ -86,9 +86,6 @@ class Member:
         text = f"cannot be reached in storage, so its jobs stay held: {self._board.problem}"
         note = Note(f"fleet {self._config.name}", text, ReasonCode.SOURCE_UNREADABLE)
         return replace(decision, notes=(*decision.notes, note))
-
-    def _is_own(self, assignment: Assignment) -> bool:
-        return assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
 
     def _without_others_jobs(self, snapshot: Snapshot) -> Snapshot:
         if all(not job.fleet_key or job.fleet_key in self._own for job in snapshot.jobs):

@@ -136,7 +136,7 @@ class _Step:
     def _record_start(self, inbox: Inbox, job: FleetJob, cluster: str, terms: Terms) -> None:
         """A job can start unclaimed, as after `poolcast release`. Where it really is wins over its row."""
         stored = assignment = self._assignments.get(job.key)
-        if assignment is None or assignment.cluster != cluster or assignment.custody is Custody.RETURNED:
+        if assignment is None or not assignment.is_with(cluster):
             assignment = self._given(inbox, job, terms, cluster, "it has started there")
         assignment = replace(assignment, custody=Custody.CLAIMED, terms=terms)
         if assignment != stored:

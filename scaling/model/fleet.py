@@ -139,5 +139,8 @@ class Assignment:
     def reason(self) -> str:
         return self.trail[-1].reason
 
+    def is_with(self, cluster: str) -> bool:
+        return self.cluster == cluster and self.custody is not Custody.RETURNED
+
     def moving_to(self, now: datetime) -> str | None:
         return self.move.departure.destination.cluster if self.move and self.move.is_under_way(now) else None

@@ -4,12 +4,10 @@ A cluster serves one fleet at a time. When the configuration takes it out of a f
 until it has none of its jobs: a job that is running keeps its nodes, and one that starts is still claimed first.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from scaling.fleet.member import Member
 from scaling.model.decision import Note
-from scaling.model.fleet import Assignment, Custody
 from scaling.runtime.app import App
 from scaling.runtime.fleet import ManagedFleet
 from scaling.runtime.journal import StoredJournal
@@ -27,19 +25,11 @@ class Membership:
         config = replace(config, policies={**config.policies, self._cluster: journal.cluster.policy})
         self.member = Member(config, self._cluster, self._board)
 
-    def given(self) -> Mapping[str, Assignment] | None:
-        """By key, the jobs that the cluster had as the cycle began. `None` if the board could not be read."""
-        if self._board.last_read is None:
-            return None
-        return {
-            key: assignment
-            for key, assignment in self._board.last_read.items()
-            if assignment.cluster == self._cluster and assignment.custody is not Custody.RETURNED
-        }
-
     def leave_if_done(self, state: ClusterState) -> None:
         """Call it after the cycle. A job can outlast its row: it may have ended, or been released, meanwhile."""
-        is_done = self.given() == {} and not self._journal.may_have_fleet_messages
+        rows = self._board.last_read
+        may_have_rows = rows is None or any(each.is_with(self._cluster) for each in rows.values())
+        is_done = not (may_have_rows or self._journal.may_have_fleet_messages)
         if is_done and self._cluster not in self.fleet.settings.clusters:
             state.fleet = None
 
