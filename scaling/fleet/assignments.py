@@ -13,6 +13,8 @@ HEARTBEAT = timedelta(minutes=1)
 # One that has been silent for this long gets no new job, and loses those that it has not claimed.
 LONGEST_SILENCE = 3 * HEARTBEAT
 _LONGEST_TRAIL = 8
+# Enough for a job that changes cluster every hour for three weeks, and a small part of what a row holds.
+_MAX_GIVEN_EARLIER = 500
 _MAX_REASON_CHARACTERS = 1000
 
 
@@ -52,8 +54,11 @@ def handover(cluster: str, custody: Custody, reason: str, now: datetime) -> Hand
 
 
 def after(assignment: Assignment, step: Handover) -> Assignment:
-    trail = (*assignment.trail, step)[-_LONGEST_TRAIL:]
-    return replace(assignment, cluster=step.cluster, custody=step.custody, trail=trail)
+    steps = (*assignment.trail, step)
+    dropped, trail = steps[:-_LONGEST_TRAIL], steps[-_LONGEST_TRAIL:]
+    given = (replace(each, reason="") for each in dropped if each.custody is Custody.GIVEN)
+    given_earlier = (*assignment.given_earlier, *given)[-_MAX_GIVEN_EARLIER:]
+    return replace(assignment, cluster=step.cluster, custody=step.custody, trail=trail, given_earlier=given_earlier)
 
 
 def returned(assignment: Assignment, reason: str, now: datetime) -> Assignment:

@@ -118,6 +118,8 @@ class Assignment:
     terms: Terms
     # The latest few, oldest first. There is always one.
     trail: tuple[Handover, ...]
+    # The times that it was given before those, without their reasons. `cost` counts its transfers from both.
+    given_earlier: tuple[Handover, ...] = ()
     # Whose transfers they are, and to how many nodes.
     team: str = ""
     nodes: int = 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaling.fleet.assignments import handover
+from scaling.fleet.assignments import after, handover, returned
 from scaling.model.controls import Command, Verb
 from scaling.model.fleet import Assignment, Custody, Terms
 from scaling.reports.fleets.costs import transfers_of
@@ -153,6 +153,16 @@ def test_a_transfer_counts_only_where_the_job_started_away_from_its_data(way, cu
     terms = Terms(data_in=way[-1][1])
     job = Assignment(key="a", job="a", inbox="", cluster=way[-1][0], custody=custody, terms=terms, trail=trail, nodes=4)
     assert [(each.cluster, each.dollars) for each in transfers_of(job, 1.5)] == [(name, 6) for name in expected]
+
+
+def test_every_transfer_counts_although_the_trail_keeps_only_the_latest_steps():
+    first, terms = handover("home", Custody.GIVEN, "", NOW), Terms(data_in="home")
+    job = Assignment(key="a", job="a", inbox="", cluster="home", custody=Custody.GIVEN, terms=terms, trail=(first,))
+    way = ["west", "home"] * 10
+    for cluster in way:
+        step = replace(handover(cluster, Custody.GIVEN, "", NOW), data_in=job.cluster)
+        job = after(returned(job, "", NOW), step)
+    assert [each.cluster for each in transfers_of(job, 1)] == way
 
 
 @pytest.mark.parametrize("words", [("pause",), ("history",)])

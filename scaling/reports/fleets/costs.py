@@ -1,8 +1,8 @@
 """What a fleet has cost: its clusters' rent, and apart from that an estimate of its jobs' transfers.
 
 Azure bills no transfer as such, so the estimate is the fleet's own `transfer_price` for each node of each job that
-started away from its data. It counts against no budget. It is read from each job's trail, which keeps only the
-latest steps, so of a job that has changed cluster more than three times the earliest transfers are missed.
+started away from its data. It counts against no budget. It is read from each job's assignment, which
+keeps the last 500 times that the job was given to a cluster.
 """
 
 from collections.abc import Iterator, Mapping
@@ -85,7 +85,7 @@ def fleet_costs(fleet: FleetView, by_cluster: Mapping[str, Costs], since: dateti
 
 def transfers_of(assignment: Assignment, price: float) -> Iterator[Transfer]:
     """A job that was given to a cluster and never started there has moved no data."""
-    given = [step for step in assignment.trail if step.custody is Custody.GIVEN]
+    given = [step for step in (*assignment.given_earlier, *assignment.trail) if step.custody is Custody.GIVEN]
     for step, later in zip_longest(given, given[1:]):
         if later:
             has_started = later.data_in == step.cluster
